@@ -1,0 +1,26 @@
+"""Deep-learning primitives for CPUs and GPUs, with every kernel written in Python."""
+
+from dnnkit.core.activation import Activation
+from dnnkit.core.arrays import Packed
+from dnnkit.core.errors import DeviceError, Error, InvalidArgument, Unsupported
+from dnnkit.core.settings import config
+from dnnkit.dispatch.plan import Plan, plan
+from dnnkit.ops.conv.api import conv
+from dnnkit.ops.layout import channels_last, pack
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Activation",
+    "DeviceError",
+    "Error",
+    "InvalidArgument",
+    "Packed",
+    "Plan",
+    "Unsupported",
+    "channels_last",
+    "config",
+    "conv",
+    "pack",
+    "plan",
+]

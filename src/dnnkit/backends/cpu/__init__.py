@@ -1,0 +1,1 @@
+"""Kernels generated through LLVM, and the threads that run them."""

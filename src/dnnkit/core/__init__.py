@@ -1,0 +1,1 @@
+"""Arrays, types, geometry, settings and errors: what every other layer speaks in."""

@@ -1,0 +1,109 @@
+"""The activations: their names, their parameters and what they compute."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dnnkit.core import checks
+from dnnkit.core.errors import InvalidArgument
+
+PARAMETERS = ("alpha", "beta", "gamma")
+
+# Each activation's parameters, with their defaults.
+DEFAULTS: dict[str, tuple[float, ...]] = {
+    "identity": (),
+    "relu": (),
+    "sigmoid": (),
+    "softplus": (),
+    "abs": (),
+    "gelu": (),
+    "gelu_tanh": (),
+    "silu": (),
+    "hardswish": (),
+    "mish": (),
+    "leaky_relu": (0.01,),
+    "clipped_relu": (6.0,),
+    "elu": (1.0,),
+    "tanh": (1.0, 1.0),
+    "power": (0.0, 1.0, 1.0),
+    "hardsigmoid": (1 / 6, 0.5),
+    "linear": (1.0, 0.0),
+    "clip": (-math.inf, math.inf),
+}
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Activation:
+    """An activation and its parameters. A parameter that it does not take reads as 0."""
+
+    name: str
+    alpha: float
+    beta: float
+    gamma: float
+
+    def __init__(
+        self, name: str, alpha: float | None = None, beta: float | None = None, gamma: float | None = None
+    ) -> None:
+        defaults = DEFAULTS[checks.one_of("activation", name, DEFAULTS)]
+        object.__setattr__(self, "name", name)
+        for index, (parameter, value) in enumerate(zip(PARAMETERS, (alpha, beta, gamma))):
+            if value is None:
+                value = defaults[index] if index < len(defaults) else 0.0
+            value = checks.real(f"{parameter} of {name}", value)
+            if index >= len(defaults) and value != 0:
+                raise InvalidArgument(f"activation {name} takes no {parameter}, got {parameter}={value}")
+            object.__setattr__(self, parameter, value)
+        if name == "clip" and self.alpha > self.beta:
+            raise InvalidArgument(f"clip needs alpha <= beta, got alpha={self.alpha}, beta={self.beta}")
+
+    @property
+    def parameters(self) -> tuple[float, ...]:
+        """The values of those parameters that it takes."""
+        return (self.alpha, self.beta, self.gamma)[: len(DEFAULTS[self.name])]
+
+    def __repr__(self) -> str:
+        given = "".join(f", {name}={value}" for name, value in zip(PARAMETERS, self.parameters))
+        return f"Activation({self.name!r}{given})"
+
+    def reference(self, x: np.ndarray, *, power_floor: float = 1e-6) -> np.ndarray:
+        """The definition, on float64. NaN stays NaN, and an infinity gives the limit."""
+        a, b, g = self.alpha, self.beta, self.gamma
+        definitions: dict[str, Callable[[], Any]] = {
+            "identity": lambda: x,
+            "relu": lambda: np.maximum(x, 0),
+            "sigmoid": lambda: _sigmoid(x),
+            "softplus": lambda: np.logaddexp(x, 0),
+            "abs": lambda: np.abs(x),
+            "gelu": lambda: _gated(x, np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2)) / 2),
+            "gelu_tanh": lambda: _gated(x, _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))),
+            "silu": lambda: _gated(x, _sigmoid(x)),
+            "hardswish": lambda: _gated(x, np.clip(x + 3, 0, 6) / 6),
+            "mish": lambda: _gated(x, np.tanh(np.logaddexp(x, 0))),
+            "leaky_relu": lambda: np.where(x > 0, x, a * x),
+            "clipped_relu": lambda: np.minimum(np.maximum(x, 0), a),
+            "elu": lambda: np.where(x > 0, x, a * np.expm1(x)),
+            "tanh": lambda: b * np.tanh(a * x),
+            "power": lambda: np.where(a + b * x <= power_floor, 0, (a + b * x) ** g),
+            "hardsigmoid": lambda: np.clip(a * x + b, 0, 1),
+            "linear": lambda: a * x + b,
+            "clip": lambda: np.clip(x, a, b),
+        }
+        with np.errstate(all="ignore"):
+            return np.where(np.isnan(x), x, definitions[self.name]())
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-x))
+
+
+def _gated(x: np.ndarray, gate: np.ndarray) -> np.ndarray:
+    """x * gate, where a closed gate gives 0 even for -inf."""
+    return np.where(gate == 0, 0, x * gate)
+
+
+def as_activation(value: Any) -> Activation:
+    """What `activation=` accepts: None, a name or an Activation."""
+    return value if isinstance(value, Activation) else Activation("identity" if value is None else value)

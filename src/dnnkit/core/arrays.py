@@ -1,0 +1,202 @@
+"""NumPy arrays, PyTorch tensors and packed weights: describing, addressing and allocating them.
+
+PyTorch is never imported here: a caller who passes a tensor has imported it already.
+"""
+
+import ctypes
+import functools
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dnnkit.core.dtypes import DTYPES, DType
+from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.spec import CPU, ArraySpec, Device, dense_strides
+
+CACHE_LINE = 64
+
+_BYTE = np.dtype(np.uint8)
+_DATA_FIELD = object.__basicsize__  # NumPy's ABI puts the data pointer right after the object's header
+_word_at = ctypes.c_size_t.from_address
+
+
+class Packed:
+    """An immutable snapshot of weights, from `dk.pack`. Each packed form is made once and kept with it."""
+
+    __slots__ = ("__weakref__", "_array", "_forms", "_signature")
+
+    def __init__(self, snapshot: Any) -> None:
+        self._array = snapshot
+        self._forms: dict[Hashable, Any] = {}
+        self._signature = repr(signatures([snapshot]))  # a string keeps its hash
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._array.shape)
+
+    @property
+    def dtype(self) -> Any:
+        return self._array.dtype
+
+    def form(self, key: Hashable, make: Callable[[Any], Any]) -> Any:
+        """The form named `key`, which `make` builds from the snapshot when it is first needed."""
+        try:
+            return self._forms[key]
+        except KeyError:
+            return self._forms.setdefault(key, make(self._array))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The forms hold addresses and suit one machine, so a copy makes its own.
+        return Packed, (self._array,)
+
+    def __repr__(self) -> str:
+        return f"<dnnkit.Packed {self.shape} {self.dtype}>"
+
+
+def is_tensor(array: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def is_native(array: Any) -> bool:
+    return isinstance(array, np.ndarray | Packed) or is_tensor(array)
+
+
+def unpacked(array: Any) -> Any:
+    return array._array if isinstance(array, Packed) else array
+
+
+def signatures(arrays: Sequence[Any]) -> list[Hashable]:
+    """All that `describe` looks at, unchecked and as cheaply as it can be had. Raises on an unknown kind of array."""
+    found: list[Hashable] = []
+    for array in arrays:
+        if array is None:
+            found.append(None)
+        elif (kind := type(array)) is np.ndarray:
+            found.append((array.shape, array.strides, array.dtype))
+        elif kind is Packed:
+            found.append(array._signature)
+        elif isinstance(array, np.ndarray):
+            found.append((array.shape, array.strides, array.dtype, kind))
+        else:
+            recorded = array.requires_grad and sys.modules["torch"].is_grad_enabled()
+            place = array.is_cpu or (array.device, array.data_ptr() % 16 == 0)
+            found.append((array.shape, array.stride(), array.dtype, place, recorded, array.is_neg(), kind))
+    return found
+
+
+def describe(name: str, array: Any) -> ArraySpec:
+    """Check the argument called `name`, and say what kernels need to know of it."""
+    packed, array = isinstance(array, Packed), unpacked(array)
+    if isinstance(array, np.ndarray):
+        if type(array).__name__ == "MaskedArray":
+            raise InvalidArgument(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled()")
+        dtype = _dtype(name, str(array.dtype))
+        strides, device, aligned = array.strides, CPU, True
+    elif is_tensor(array):
+        _check_tensor(name, array)
+        dtype = _dtype(name, str(array.dtype).removeprefix("torch."))
+        strides = tuple(step * dtype.size for step in array.stride())
+        device = CPU if array.is_cpu else Device("gpu", array.device.index)
+        aligned = array.is_cpu or array.data_ptr() % 16 == 0
+    else:
+        raise InvalidArgument(
+            f"{name} must be a NumPy array, a PyTorch tensor or a DLPack array, got {type(array).__name__}"
+        )
+    shape = tuple(array.shape)
+    strides = tuple(stride if size > 1 else 0 for size, stride in zip(shape, strides))
+    return ArraySpec(shape, strides, dtype, device, aligned, packed)
+
+
+def _dtype(name: str, spelling: str) -> DType:
+    if spelling not in DTYPES:
+        raise InvalidArgument(f"{name} has type {spelling}; the types are {', '.join(DTYPES)}, in native byte order")
+    return DTYPES[spelling]
+
+
+def _check_tensor(name: str, tensor: Any) -> None:
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise InvalidArgument(
+            f"{name} requires a gradient, which this call would not record: detach it or use torch.no_grad();"
+            " differentiable forms belong to dnnkit.torch.functional"
+        )
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise InvalidArgument(f"{name} is on device {tensor.device}; the devices are cpu and cuda")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise InvalidArgument(f"{name} must be a dense tensor, got layout {tensor.layout}")
+    if tensor.is_neg():
+        raise InvalidArgument(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
+    try:
+        plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        has_memory = plain and (tensor.untyped_storage().data_ptr() != 0 or tensor.numel() == 0)
+    except (RuntimeError, NotImplementedError):
+        has_memory = False
+    if not has_memory:
+        raise InvalidArgument(f"{name} is a {type(tensor).__name__} without memory of its own")
+
+
+def numpy_address(array: np.ndarray) -> int:
+    """`array.ctypes.data`, at a fifth of its cost."""
+    return _word_at(id(array) + _DATA_FIELD).value
+
+
+def addresses(arrays: Sequence[Any]) -> list[int]:
+    """Where each array's first element lies. None and packed weights give 0."""
+    found = []
+    for array in arrays:
+        if array is None or type(array) is Packed:
+            found.append(0)
+        elif isinstance(array, np.ndarray):
+            found.append(_word_at(id(array) + _DATA_FIELD).value)
+        elif (address := array.data_ptr()) > 0xFFFF or array.numel() == 0:
+            found.append(address)
+        else:
+            raise InvalidArgument(f"a tensor of shape {tuple(array.shape)} has no memory: its storage was freed")
+    return found
+
+
+def aligned_bytes(size: int) -> np.ndarray:
+    """Uninitialised memory that starts on a cache line."""
+    raw = np.empty(size + CACHE_LINE, _BYTE)
+    return np.ndarray(size, _BYTE, raw, -numpy_address(raw) % CACHE_LINE)
+
+
+def allocator(like: Any, spec: ArraySpec, order: tuple[int, ...]) -> Callable[[], Any]:
+    """A function that makes uninitialised arrays of the kind of `like`, with their dimensions in `order`."""
+    shape = spec.shape
+    if is_tensor(like):
+        empty, steps = sys.modules["torch"].empty_strided, dense_strides(shape, order, 1)
+        return functools.partial(empty, shape, steps, dtype=spec.dtype.torch, device=like.device)
+    dtype, strides, size = spec.dtype.numpy, dense_strides(shape, order, spec.dtype.size), spec.nbytes + CACHE_LINE
+
+    def allocate() -> np.ndarray:
+        raw = np.empty(size, _BYTE)
+        return np.ndarray(shape, dtype, raw, -_word_at(id(raw) + _DATA_FIELD).value % CACHE_LINE, strides)
+
+    return allocate
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    """The same values as a NumPy array: a view where they are on the CPU, and otherwise a copy."""
+    array = unpacked(array)
+    if not is_tensor(array):
+        return np.asarray(array)
+    torch, tensor = sys.modules["torch"], array.detach().cpu()
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(DTYPES["bfloat16"].numpy)
+    return tensor.numpy()
+
+
+def assign(target: Any, source: Any) -> None:
+    """target[...] = source, between any two kinds of array of one type."""
+    if not is_tensor(target):
+        target[...] = to_numpy(source)
+        return
+    torch = sys.modules["torch"]
+    if not is_tensor(source):
+        bits = np.array(source, order="C").view(f"i{source.itemsize}")  # PyTorch does not know NumPy's bfloat16
+        source = torch.from_numpy(bits).view(target.dtype)
+    target.detach().copy_(source)

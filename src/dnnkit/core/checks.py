@@ -1,0 +1,45 @@
+"""Checks of plain options, with errors in the caller's terms."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from dnnkit.core.errors import InvalidArgument
+
+LARGEST_OPTION = 2**31 - 1
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def integer(name: str, value: Any, least: int, most: int = LARGEST_OPTION) -> int:
+    if not is_integer(value):
+        raise InvalidArgument(f"{name} must be an integer, got {value!r}")
+    if value < least:
+        raise InvalidArgument(f"{name} must be at least {least}, got {value}")
+    if value > most:
+        raise InvalidArgument(f"{name} must be at most {most}, got {value}")
+    return int(value)
+
+
+def real(name: str, value: Any) -> float:
+    """Any number but NaN."""
+    if not isinstance(value, numbers.Real) or isinstance(value, bool) or value != value:
+        raise InvalidArgument(f"{name} must be a number, got {value!r}")
+    try:
+        return float(value)
+    except OverflowError:
+        raise InvalidArgument(f"{name} is too large for a float") from None
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InvalidArgument(f"{name} must be one of {', '.join(choices)}; got {value!r}")
+    return value

@@ -1,0 +1,68 @@
+"""What a primitive tells the dispatcher: its problem, and the algorithms that can solve it."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from dnnkit.core.settings import Settings
+from dnnkit.core.spec import ArraySpec
+
+
+class Problem(Protocol):
+    """A checked, frozen description of a call, without its data."""
+
+    @property
+    def out(self) -> ArraySpec:
+        """The caller's `out`, or the array to allocate."""
+
+    @property
+    def operations(self) -> int:
+        """Floating-point operations by the plain method."""
+
+    @property
+    def bytes_moved(self) -> int:
+        """Each input read once and the output written once."""
+
+    def command_line(self) -> str:
+        """The arguments of `dnnkit profile` that reproduce it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """A compiled solution. Any number of threads may run it at once."""
+
+    # Takes the primitive's arrays, with `out` filled in, and their addresses (0 for None and for packed weights).
+    run: Callable[[Sequence[Any], list[int]], None]
+    workspace_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """One tile variant of an algorithm, costed but not yet compiled."""
+
+    variant: str
+    seconds: float  # a model's estimate, which never depends on the thread count
+    workspace_bytes: int  # the least that it can run in
+    build: Callable[[], Kernel]
+
+
+@dataclass(frozen=True, slots=True)
+class Algorithm:
+    """A method on one kind of device.
+
+    Its module is imported on first use. It has `candidates(problem, settings)`, which gives at least one Candidate,
+    and may have `why_not(problem, settings)`, which gives the reason to decline a problem, or None.
+    """
+
+    name: str
+    device: str
+    module: str
+    transforms: bool = False  # whether config(transforms=False) keeps "auto" from it
+
+    def why_not(self, problem: Problem, settings: Settings) -> str | None:
+        why_not = getattr(importlib.import_module(self.module), "why_not", None)
+        return why_not(problem, settings) if why_not else None
+
+    def candidates(self, problem: Problem, settings: Settings) -> list[Candidate]:
+        return list(importlib.import_module(self.module).candidates(problem, settings))

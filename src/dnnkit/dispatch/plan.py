@@ -1,0 +1,98 @@
+"""Plans: a call checked, chosen and compiled ahead of time."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from dnnkit.core import settings
+from dnnkit.core.arrays import signatures
+from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.spec import ArraySpec
+from dnnkit.dispatch.primitive import PRIMITIVES, Primitive, hashable
+
+
+class Plan:
+    """The cheapest way to repeat a call. It takes the arrays that it was planned with, in the same places.
+
+    It keeps none of them, it freezes the settings, and any number of threads may call it at once.
+    """
+
+    def __init__(self, primitive: Primitive, arrays: tuple[Any, ...], options: tuple[Any, ...]) -> None:
+        arrays = primitive.adopt(arrays)
+        runner = primitive.runner(arrays, options)
+        self.algorithm: str = runner.algorithm
+        self.variant: str = runner.variant
+        self.workspace_bytes: int = runner.workspace_bytes
+        self.output_shape: tuple[int, ...] = runner.problem.out.shape
+        self.problem = runner.problem
+
+        self._primitive, self._options, self._settings = primitive, hashable(options), settings.current()
+        self._specs, self._signatures, self._run = primitive.describe(arrays), signatures(arrays), runner.run
+        self._places = {name: index for index, name in enumerate(primitive.arrays)}
+        # For each number of positional arrays that the function takes, the Nones that complete them.
+        self._rest = {n: [None] * (len(arrays) - n) for n in range(primitive.positional_arrays + 1)}
+
+    def __call__(self, *positional: Any, **named: Any) -> Any:
+        try:
+            arrays = [*positional, *self._rest[len(positional)]]
+            for name in named:
+                arrays[self._places[name]] = named[name]
+        except KeyError:
+            raise InvalidArgument(
+                f"this plan takes only its arrays ({', '.join(self._given())}), placed as in the function;"
+                f" got {len(positional)} by position and {list(named)} by name"
+            ) from None
+        try:
+            planned = signatures(arrays) == self._signatures
+        except (AttributeError, RuntimeError, TypeError):
+            planned = False
+        return self._run(arrays) if planned else self._run_equivalent(arrays)
+
+    def __repr__(self) -> str:
+        return f"<dnnkit.Plan {self.problem.command_line()}: {self.algorithm} {self.variant}>"
+
+    def _given(self) -> list[str]:
+        return [name for name, spec in self._specs.items() if spec is not None]
+
+    def _run_equivalent(self, arrays: list[Any]) -> Any:
+        """Arrays may differ in their library, their alignment, or in being packed. Other differences are refused."""
+        native = self._primitive.adopt(arrays)
+        for name, spec in self._primitive.describe(native).items():
+            planned = self._specs[name]
+            if not _equivalent(spec, planned):
+                raise InvalidArgument(f"{name} was planned as {_summary(planned)}, got {_summary(spec)}")
+        with settings.use(self._settings):
+            runner = self._primitive.runner(native, (*self._options[:-1], self.algorithm))
+        return self._primitive.hand_back(runner.run(native), arrays)
+
+
+def _equivalent(a: ArraySpec | None, b: ArraySpec | None) -> bool:
+    if a is None or b is None:
+        return a is b
+    same_strides = a.strides == b.strides or a.packed or b.packed or a.size == 0
+    return same_strides and (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
+
+
+def _summary(spec: ArraySpec | None) -> str:
+    if spec is None:
+        return "absent"
+    return f"{spec.dtype} of shape {spec.shape} with strides {spec.steps} on {spec.device}"
+
+
+def bind(function: Any, /, *args: Any, **kwargs: Any) -> tuple[Primitive, tuple[Any, ...], tuple[Any, ...]]:
+    """The primitive behind a public function, and a call's arguments sorted into its arrays and its options."""
+    primitive = PRIMITIVES.get(function) if inspect.isfunction(function) else None
+    if primitive is None:
+        raise InvalidArgument(f"the first argument must be a primitive such as dk.conv, got {function!r}")
+    try:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        raise InvalidArgument(f"{function.__name__}: {error}") from None
+    bound.apply_defaults()
+    values = bound.arguments
+    return primitive, tuple(values[n] for n in primitive.arrays), tuple(values[n] for n in primitive.options)
+
+
+def plan(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
+    """Check, choose and compile the call `function(*args, **kwargs)`, but run nothing."""
+    return Plan(*bind(function, *args, **kwargs))

@@ -1,0 +1,117 @@
+"""A primitive and its plan cache: the path from a call's raw arguments to a Runner."""
+
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dnnkit.core import checks, foreign, settings
+from dnnkit.core.arrays import assign, describe, signatures, to_numpy
+from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.spec import ArraySpec
+from dnnkit.dispatch.algorithm import Algorithm, Kernel, Problem
+from dnnkit.dispatch.choose import choose
+from dnnkit.dispatch.runner import Allocating, Runner, Writing, check_output
+
+MOST_PLANS = 512  # for each primitive; the oldest goes first
+
+PRIMITIVES: dict[Callable[..., Any], "Primitive"] = {}  # by their public functions
+
+_chosen_settings = settings.chosen.get
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Primitive:
+    function: Callable[..., Any]  # the public one
+    arrays: tuple[str, ...]  # the names of its array arguments, "out" last
+    options: tuple[str, ...]  # the names of the others, "algorithm" last
+    may_be_out: tuple[str, ...]  # the arrays that `out` may be exactly
+    parse: Callable[..., Problem]  # takes by name an ArraySpec or None for each array, and the options
+    reference: Callable[..., np.ndarray]  # takes the problem, then the arrays as NumPy's
+    algorithms: tuple[Algorithm, ...]
+    algorithm_names: tuple[str, ...]  # those of the interface, whether or not a device has them
+    runners: OrderedDict[Hashable, Runner] = field(default_factory=OrderedDict)
+
+    def __post_init__(self) -> None:
+        PRIMITIVES[self.function] = self
+
+    @property
+    def positional_arrays(self) -> int:
+        return self.function.__code__.co_argcount
+
+    def call(self, arrays: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
+        # The options' types are in the key because 1, 1.0 and True are equal, and only one is a stride.
+        try:
+            runner = self.runners[(*signatures(arrays), options, *map(type, options), _chosen_settings())]
+        except (KeyError, TypeError, AttributeError, RuntimeError):
+            pass
+        else:
+            return runner.run(arrays)
+        native = self.adopt(arrays)
+        return self.hand_back(self.runner(native, options).run(native), arrays)
+
+    def adopt(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(foreign.adopt(name, array) for name, array in zip(self.arrays, arrays))
+
+    def hand_back(self, result: Any, arrays: Sequence[Any]) -> Any:
+        return foreign.hand_back(result, arrays[0]) if arrays[-1] is None else arrays[-1]
+
+    def describe(self, arrays: Sequence[Any]) -> dict[str, ArraySpec | None]:
+        return {name: None if a is None else describe(name, a) for name, a in zip(self.arrays, arrays)}
+
+    def problem(self, specs: dict[str, ArraySpec | None], options: Sequence[Any]) -> Problem:
+        """Check the arguments against each other."""
+        given = [(name, spec) for name, spec in specs.items() if spec is not None]
+        for name, spec in given[1:]:
+            if spec.device != given[0][1].device:
+                raise InvalidArgument(f"{name} is on {spec.device}, but {given[0][0]} is on {given[0][1].device}")
+        problem = self.parse(**specs, **dict(zip(self.options[:-1], options)))
+        check_output(problem.out)
+        return problem
+
+    def runner(self, arrays: tuple[Any, ...], options: tuple[Any, ...]) -> Runner:
+        """The cached Runner, made if need be. Unlike `call`, this copes with lists among the options."""
+        try:
+            frozen = tuple(map(hashable, options))
+            key = (*signatures(arrays), frozen, *map(type, options), _chosen_settings())
+            runner = self.runners.get(key)
+        except (TypeError, AttributeError, RuntimeError):
+            return self._prepare(arrays, options)  # which names the argument at fault
+        if runner is None:
+            runner = self._prepare(arrays, options)
+            self.runners[key] = runner
+            if len(self.runners) > MOST_PLANS:
+                self.runners.popitem(last=False)
+        return runner
+
+    def _prepare(self, arrays: Sequence[Any], options: Sequence[Any]) -> Runner:
+        current, specs = settings.current(), self.describe(arrays)
+        problem = self.problem(specs, options)
+        name = checks.one_of("algorithm", options[-1], ("auto", *self.algorithm_names, "reference"))
+        if current.log:
+            print(f"dnnkit profile {problem.command_line()}", file=sys.stderr)
+
+        if name == "reference":
+            variant, kernel = "numpy", self._reference_kernel(problem)
+        else:
+            name, candidate = choose(self.algorithms, name, problem, current)
+            variant = candidate.variant
+            kernel = candidate.build() if problem.out.size else Kernel(lambda arrays, addresses: None, 0)
+        if arrays[-1] is None:
+            return Allocating(problem, name, variant, kernel, arrays[0], describe(self.arrays[0], arrays[0]).order)
+        return Writing(problem, name, variant, kernel, arrays[-1], specs, self.may_be_out)
+
+    def _reference_kernel(self, problem: Problem) -> Kernel:
+        def run(arrays: Sequence[Any], addresses: list[int]) -> None:
+            result = self.reference(problem, *(None if array is None else to_numpy(array) for array in arrays))
+            with np.errstate(over="ignore"):
+                assign(arrays[-1], result.astype(problem.out.dtype.numpy))
+
+        return Kernel(run, 0)
+
+
+def hashable(option: Any) -> Any:
+    return tuple(map(hashable, option)) if checks.is_sequence(option) else option

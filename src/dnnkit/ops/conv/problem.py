@@ -1,0 +1,180 @@
+"""What a convolution computes, without its data."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from dnnkit.core import checks
+from dnnkit.core.activation import DEFAULTS
+from dnnkit.core.dtypes import DType
+from dnnkit.core.epilogue import Epilogue
+from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.geometry import PADDING_MODES, Axis, parse_axes
+from dnnkit.core.spec import ArraySpec
+
+MOST_ELEMENTS = 2**44  # in one array
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvProblem:
+    x: ArraySpec
+    w: ArraySpec
+    bias: ArraySpec | None
+    residual: ArraySpec | None
+    out: ArraySpec
+    axes: tuple[Axis, ...]
+    groups: int
+    padding_mode: str
+    epilogue: Epilogue
+
+    @classmethod
+    def parse(
+        cls,
+        *,
+        x: ArraySpec | None,
+        w: ArraySpec | None,
+        bias: ArraySpec | None = None,
+        residual: ArraySpec | None = None,
+        out: ArraySpec | None = None,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: Any = 1,
+        padding_mode: Any = "zeros",
+        activation: Any = None,
+        blend: Any = None,
+    ) -> Self:
+        """Check the arguments of `dk.conv`."""
+        if x is None or w is None:
+            raise InvalidArgument(f"{'x' if x is None else 'w'} must be an array, got None")
+        groups = checks.integer("groups", groups, 1)
+        _check_shapes(x.shape, w.shape, groups)
+        mode = checks.one_of("padding_mode", padding_mode, PADDING_MODES)
+        axes = parse_axes(x.shape[2:], w.shape[2:], stride, padding, dilation, mode)
+        shape = (x.shape[0], w.shape[0], *(axis.output for axis in axes))
+        for name, each in (("x", x.shape), ("w", w.shape), ("the result", shape)):
+            if math.prod(max(size, 1) for size in each) > MOST_ELEMENTS:
+                raise InvalidArgument(f"{name} has shape {each}, which is over the limit of 2**44 elements")
+
+        for name, spec, expected in (
+            ("w", w, w.shape),
+            ("bias", bias, w.shape[:1]),
+            ("residual", residual, shape),
+            ("out", out, shape),
+        ):
+            if spec is not None and spec.shape != expected:
+                raise InvalidArgument(f"{name} must have shape {expected}, got {spec.shape}")
+            wider_bias = name == "bias" and spec is not None and spec.dtype == x.dtype.accumulator
+            if spec is not None and spec.dtype != x.dtype and not wider_bias:
+                raise InvalidArgument(f"{name} has type {spec.dtype}, but x has type {x.dtype}")
+        for name, spec in (("x", x), ("bias", bias), ("residual", residual)):
+            if spec is not None and spec.packed:
+                raise InvalidArgument(f"{name} comes from dk.pack, which is for w alone")
+
+        return cls(
+            x=x,
+            w=w,
+            bias=bias,
+            residual=residual,
+            out=out or ArraySpec.dense(shape, x.order, x.dtype, x.device),
+            axes=axes,
+            groups=groups,
+            padding_mode=mode if any(axis.reads_padding for axis in axes) else "zeros",
+            epilogue=Epilogue.parse(activation, blend, x.dtype, has_out=out is not None),
+        )
+
+    @property
+    def dtype(self) -> DType:
+        return self.x.dtype
+
+    @property
+    def batch(self) -> int:
+        return self.x.shape[0]
+
+    @property
+    def in_channels(self) -> int:
+        return self.x.shape[1]
+
+    @property
+    def out_channels(self) -> int:
+        return self.w.shape[0]
+
+    @property
+    def group_inputs(self) -> int:
+        """Input channels in a group."""
+        return self.w.shape[1]
+
+    @property
+    def group_outputs(self) -> int:
+        return self.out_channels // self.groups
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.w.shape[2:])
+
+    @property
+    def pixels(self) -> int:
+        """Output positions, over the whole batch."""
+        return self.batch * math.prod(self.out.shape[2:])
+
+    @cached_property
+    def volume(self) -> tuple[Axis, ...]:
+        """Depth, height and width. Kernels see every problem in 3-D; missing outer axes have size 1."""
+        return (Axis(),) * (3 - len(self.axes)) + self.axes
+
+    @property
+    def operations(self) -> int:
+        return 2 * self.pixels * self.w.size
+
+    @property
+    def bytes_moved(self) -> int:
+        cells_read = math.prod(min(axis.size, axis.output * axis.window) for axis in self.axes)
+        x_bytes = self.batch * self.in_channels * cells_read * self.dtype.size
+        others = sum(spec.nbytes for spec in (self.w, self.bias, self.residual) if spec is not None)
+        return x_bytes + others + self.out.nbytes * (2 if self.epilogue.beta else 1)
+
+    def command_line(self) -> str:
+        words = [f"conv --input {_listed(self.x.shape)} --weight {_listed(self.w.shape)}"]
+        pads = [str(a.before) if a.before == a.after else f"{a.before}:{a.after}" for a in self.axes]
+        activation, blend = self.epilogue.activation, (self.epilogue.alpha, self.epilogue.beta)
+        parameters = activation.parameters if activation.parameters != DEFAULTS[activation.name] else ()
+        for flag, value, default in (
+            ("stride", _per_axis([axis.stride for axis in self.axes]), "1"),
+            ("padding", _per_axis(pads), "0"),
+            ("dilation", _per_axis([axis.dilation for axis in self.axes]), "1"),
+            ("groups", self.groups, 1),
+            ("padding-mode", self.padding_mode, "zeros"),
+            ("dtype", self.dtype.name, "float32"),
+            ("layout", "channels_last" if self.x.is_unit_stride(1) else "contiguous", "channels_last"),
+            ("activation", ":".join(map(str, (activation.name, *parameters))), "identity"),
+            ("blend", _listed(blend), "1.0,0.0"),
+            ("device", str(self.x.device), "cpu"),
+        ):
+            if value != default:
+                words.append(f"--{flag} {value}")
+        words += [f"--{name}" for name in ("bias", "residual") if getattr(self, name) is not None]
+        return " ".join(words)
+
+
+def _check_shapes(x: tuple[int, ...], w: tuple[int, ...], groups: int) -> None:
+    if not 3 <= len(x) <= 5:
+        raise InvalidArgument(f"x must have dimensions N, C and 1 to 3 spatial ones, got shape {x}")
+    if len(w) != len(x):
+        raise InvalidArgument(f"w must have {len(x)} dimensions (K, C/groups, *window) as x does, got shape {w}")
+    if min(x[1:]) < 1:
+        raise InvalidArgument(f"only the batch of x may be empty, got shape {x}")
+    if min(w) < 1:
+        raise InvalidArgument(f"w must not be empty, got shape {w}")
+    if x[1] != w[1] * groups:
+        raise InvalidArgument(f"x has {x[1]} channels, but w of shape {w} with groups={groups} expects {w[1] * groups}")
+    if w[0] % groups:
+        raise InvalidArgument(f"w has {w[0]} output channels, which groups={groups} does not divide")
+
+
+def _listed(values: Any) -> str:
+    return ",".join(map(str, values))
+
+
+def _per_axis(values: list[Any]) -> str:
+    return _listed(values[:1] if len(set(values)) == 1 else values)

@@ -1,0 +1,39 @@
+"""Putting arrays into the forms that kernels read fastest."""
+
+from typing import Any
+
+from dnnkit.core import foreign
+from dnnkit.core.arrays import Packed, allocator, assign, describe, is_tensor
+from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.spec import channels_last_order
+
+
+def pack(w: Any) -> Packed:
+    """An immutable snapshot of `w`, accepted wherever `w` is.
+
+    Each kernel rearranges or transforms it on first use, and that form is kept for as long as the snapshot lives.
+    """
+    if isinstance(w, Packed):
+        return w
+    snapshot = _copy_channels_last("w", foreign.adopt("w", w))
+    if not is_tensor(snapshot):
+        snapshot.flags.writeable = False
+    return Packed(snapshot)
+
+
+def channels_last(x: Any) -> Any:
+    """The same values and shape, with the channels innermost in memory. An array that is so already is returned."""
+    native = foreign.adopt("x", x)
+    spec = describe("x", native)
+    if len(spec.shape) < 2:
+        raise InvalidArgument(f"x must have dimensions N, C, *spatial, got shape {spec.shape}")
+    if spec.is_channels_last or foreign.is_immutable(x):
+        return x
+    return foreign.hand_back(_copy_channels_last("x", native), x)
+
+
+def _copy_channels_last(name: str, array: Any) -> Any:
+    spec = describe(name, array)
+    copy = allocator(array, spec, channels_last_order(len(spec.shape)))()
+    assign(copy, array)
+    return copy

@@ -1,0 +1,1 @@
+"""Verifies and times the primitives."""
