@@ -68,9 +68,9 @@ def unpacked(array: Any) -> Any:
     return array._array if isinstance(array, Packed) else array
 
 
-def signatures(arrays: Sequence[Any]) -> list[Hashable]:
+def signatures(arrays: Sequence[Any]) -> list[Any]:
     """All that `describe` looks at, unchecked and as cheaply as it can be had. Raises on an unknown kind of array."""
-    found: list[Hashable] = []
+    found: list[Any] = []
     for array in arrays:
         if array is None:
             found.append(None)

@@ -37,6 +37,7 @@ def conv_at(
     def rows(array: np.ndarray, cells: list[np.ndarray]) -> np.ndarray:
         return np.moveaxis(array, 1, -1)[image, *cells].astype(np.float64)
 
+    by_tap = np.moveaxis(w, (0, 1), (-2, -1))
     total = np.zeros((groups, count, problem.group_outputs))
     with np.errstate(all="ignore"):
         for tap in itertools.product(*(range(axis.window) for axis in problem.axes)):
@@ -46,7 +47,7 @@ def conv_at(
             ]
             inside = np.all([cell >= 0 for cell in cells], axis=0)
             inputs = np.where(inside[:, None], rows(x, cells), 0).reshape(count, groups, problem.group_inputs)
-            weights = w[:, :, *tap].astype(np.float64).reshape(groups, problem.group_outputs, problem.group_inputs)
+            weights = by_tap[tap].astype(np.float64).reshape(groups, problem.group_outputs, problem.group_inputs)
             total += inputs.transpose(1, 0, 2) @ weights.transpose(0, 2, 1)
 
         result = total.transpose(1, 0, 2).reshape(count, problem.out_channels)

@@ -1,0 +1,13 @@
+import os
+import tempfile
+
+from hypothesis import HealthCheck, settings
+
+# Seeded, so that a failure repeats. HYPOTHESIS_PROFILE=thorough explores instead.
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, suppress_health_check=HealthCheck)
+settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=2000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+# The tests neither read nor fill the user's code cache.
+_cache = tempfile.TemporaryDirectory(prefix="dnnkit-tests-")
+os.environ["DNNKIT_CACHE_DIR"] = _cache.name
