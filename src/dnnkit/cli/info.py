@@ -1,0 +1,48 @@
+"""`dnnkit info`."""
+
+import importlib.util
+import platform
+from collections.abc import Iterator
+
+import dnnkit
+from dnnkit.core.dtypes import BFLOAT16, FLOAT32
+from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.spec import CPU, Device
+from dnnkit.profiler import peers
+from dnnkit.profiler.benches import Bench, open_bench
+from dnnkit.profiler.reports.terminal import Terminal
+
+
+def info() -> None:
+    """Show the versions, the devices with their measured ceilings, and the peers."""
+    terminal = Terminal()
+    for label, fact in _facts():
+        terminal.line(f"{label:<12} {fact}")
+
+
+def _facts() -> Iterator[tuple[str, str]]:
+    from dnnkit.backends.cpu import code_cache, threads  # so that other commands start without the compiler
+
+    yield "dnnkit", dnnkit.__version__
+    yield "python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
+    for package in ("numpy", "llvmlite", "triton"):
+        yield package, peers.version(package) if importlib.util.find_spec(package) else "not installed"
+    for name in peers.LIBRARIES:
+        yield name, f"missing; {remedy}" if (remedy := peers.why_missing(name)) else peers.version(name)
+    yield "code cache", str(code_cache.folder())
+
+    bench = open_bench(CPU)
+    yield "cpu", f"{bench.description} of {threads.available()} available"
+    yield "", _ceilings(bench)
+    try:
+        bench = open_bench(Device("gpu"))
+    except InvalidArgument as absence:
+        yield "gpu", str(absence)
+    else:
+        yield "gpu", bench.description
+        yield "", _ceilings(bench)
+
+
+def _ceilings(bench: Bench) -> str:
+    peaks = ", ".join(f"{dtype} {bench.peak_flops(dtype) / 1e9:,.0f}" for dtype in (FLOAT32, BFLOAT16))
+    return f"{peaks} GFLOP/s; copy from memory {bench.bandwidth(None) / 1e9:,.0f} GB/s"

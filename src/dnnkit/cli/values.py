@@ -1,0 +1,74 @@
+"""The text of each option, turned into the value that the library takes. The library checks the rest."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from dnnkit.core import checks
+from dnnkit.core.activation import DEFAULTS, Activation
+from dnnkit.core.dtypes import DTYPES, DType
+from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.spec import CPU, Device
+
+Number = TypeVar("Number", int, float)
+
+
+def numbers(flag: str, text: str, kind: Callable[[str], Number], separator: str = ",") -> tuple[Number, ...]:
+    try:
+        return tuple(map(kind, text.split(separator)))
+    except ValueError:
+        kinds = "integers" if kind is int else "numbers"
+        raise InvalidArgument(f"{flag} takes {kinds} separated by {separator!r}, got {text!r}") from None
+
+
+def shape(flag: str, text: str) -> tuple[int, ...]:
+    return tuple(checks.integer(f"each size of {flag}", size, 0, 2**63) for size in numbers(flag, text, int))
+
+
+def per_axis(flag: str, text: str) -> int | tuple[int, ...]:
+    values = numbers(flag, text, int)
+    return values[0] if len(values) == 1 else values
+
+
+def padding(text: str, rank: int) -> Any:
+    """A name, or for all axes or for each one a number or `before:after`."""
+    if text.isalpha():
+        return text
+    if not re.fullmatch(r"-?\d+(:-?\d+)?(,-?\d+(:-?\d+)?)*", text):
+        raise InvalidArgument(f"--padding takes same, valid, or N or BEFORE:AFTER for all axes or each; got {text!r}")
+    entries = [numbers("--padding", entry, int, ":") for entry in text.split(",")]
+    pairs = tuple((entry[0], entry[-1]) for entry in entries)
+    return pairs * rank if len(pairs) == 1 else pairs
+
+
+def activation(text: str) -> Activation:
+    """`name`, or `name:alpha:beta:gamma` with as many parameters as it takes."""
+    name, colon, rest = text.partition(":")
+    most = len(DEFAULTS[checks.one_of("--activation", name, DEFAULTS)])
+    parameters = numbers(f"--activation {name}", rest, float, ":") if colon else ()
+    if len(parameters) > most:
+        raise InvalidArgument(f"--activation {name} takes at most {most} parameters, got {text!r}")
+    return Activation(name, *parameters)
+
+
+def dtype(text: str) -> DType:
+    return DTYPES[checks.one_of("--dtype", text, DTYPES)]
+
+
+def device(text: str) -> Device:
+    if text == "cpu":
+        return CPU
+    if gpu := re.fullmatch(r"(?:cuda|gpu)(?::(\d{1,4}))?", text):
+        return Device("gpu", int(gpu[1] or 0))
+    raise InvalidArgument(f"--device must be cpu, cuda or cuda:N; got {text!r}")
+
+
+def names(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name.strip() for name in text.split(",")))
+
+
+def pattern(flag: str, text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InvalidArgument(f"{flag} takes a regular expression, got {text!r}: {error}") from None

@@ -1,0 +1,131 @@
+"""PyTorch on the CPU: oneDNN as torch.compile calls it for a frozen model, and the eager operators."""
+
+import contextlib
+import ctypes
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from dnnkit.backends.cpu import threads
+from dnnkit.core.activation import Activation
+from dnnkit.core.errors import Unsupported
+from dnnkit.core.geometry import Axis
+from dnnkit.ops.conv.problem import ConvProblem
+from dnnkit.profiler.peers.pytorch import CONVOLUTIONS, geometry, padded
+from dnnkit.profiler.primitives.conv import ConvWorkload
+from dnnkit.profiler.trial import Contender
+from dnnkit.profiler.workload import Arrays
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def fused(workload: ConvWorkload, arrays: Arrays) -> Contender:
+    problem, (x, w, bias, residual) = _prepare(workload, arrays)
+    post_op = _post_op(problem.epilogue.activation)
+    is_signal = len(problem.axes) == 1
+    if is_signal:  # these operators take only images and volumes
+        problem = replace(problem, axes=(Axis(), *problem.axes))
+        x, w, residual = (None if tensor is None else tensor.unsqueeze(2) for tensor in (x, w, residual))
+    stride, padding, dilation, groups = geometry(problem)
+    if workload.pack:
+        shape = padded(problem, torch.Tensor.size, x)()
+        w = torch.ops.mkldnn._reorder_convolution_weight(w, padding, stride, dilation, groups, shape)
+
+    operator, shared = torch.ops.mkldnn._convolution_pointwise, (w, bias, padding, stride, dilation, groups)
+    if residual is None:
+        call = padded(problem, operator.default, x, *shared, *post_op)
+    else:
+        call = padded(problem, operator.binary, x, residual, *shared, "add", None, *post_op)
+    if workload.layout == "contiguous":  # the operator's own result may be channels-last
+        call = _then(call, torch.Tensor.contiguous)
+    return Contender("fused", _then(call, lambda y: y.squeeze(2)) if is_signal else call)
+
+
+def eager(workload: ConvWorkload, arrays: Arrays) -> Contender:
+    """It covers what oneDNN lacks, and PyTorch's other CPU kernels win on some small layers."""
+    problem, (x, w, bias, residual) = _prepare(workload, arrays)
+    call = padded(problem, CONVOLUTIONS[len(problem.axes)], x, w, bias, *geometry(problem))
+    if residual is not None:
+        call = _then(call, lambda y: y.add_(residual))
+    if problem.epilogue.activation.name != "identity":
+        call = _then(call, _eager_activation(problem.epilogue.activation))
+    return Contender("eager", call)
+
+
+CONFIGURATIONS = {"conv": (fused, eager)}
+
+
+def _prepare(workload: ConvWorkload, arrays: Arrays) -> tuple[ConvProblem, list[Any]]:
+    if (workload.problem.epilogue.alpha, workload.problem.epilogue.beta) != (1, 0):
+        raise Unsupported("has no blend")
+    torch.set_num_threads(threads.count())
+    _keep_freed_memory()
+    return workload.problem, [_shared(arrays.get(name)) for name in ("x", "w", "bias", "residual")]
+
+
+def _keep_freed_memory() -> None:
+    """PyTorch allocates every result. Unless malloc keeps the last one's pages, it would be timed on page faults."""
+    with contextlib.suppress(OSError, AttributeError):
+        mallopt = ctypes.CDLL("libc.so.6").mallopt
+        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(M_MMAP_MAX, 0)
+
+
+def _shared(array: np.ndarray | None) -> Any:
+    """A tensor on the same memory. It goes through integers because PyTorch does not know NumPy's bfloat16."""
+    if array is None:
+        return None
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+
+
+def _then(call: Callable[[], Any], step: Callable[[Any], Any]) -> Callable[[], Any]:
+    return lambda: step(call())
+
+
+def _post_op(activation: Activation) -> tuple[str, list[float], str]:
+    """Its name, scalars and algorithm, as the fused operators take them."""
+    name, parameters = activation.name, list(activation.parameters)
+    if name in ("relu", "sigmoid", "hardswish", "leaky_relu"):
+        return name, parameters, ""
+    if name in ("tanh", "hardsigmoid") and activation == Activation(name):
+        return name, [], ""
+    renamed: dict[str, tuple[str, list[float], str]] = {
+        "identity": ("none", [], ""),
+        "silu": ("swish", [], ""),
+        "gelu": ("gelu", [], "none"),
+        "gelu_tanh": ("gelu", [], "tanh"),
+        "clipped_relu": ("hardtanh", [0.0, *parameters], ""),
+        "clip": ("hardtanh", parameters, ""),
+    }
+    if name not in renamed:
+        raise Unsupported(f"cannot fuse {activation}")
+    return renamed[name]
+
+
+def _eager_activation(activation: Activation) -> Callable[[Any], Any]:
+    """In place wherever PyTorch can."""
+    name, alpha = activation.name, activation.alpha
+    steps: dict[str, Callable[[Any], Any]] = {
+        "relu": torch.relu_,
+        "sigmoid": torch.sigmoid_,
+        "abs": torch.abs_,
+        "softplus": functional.softplus,
+        "gelu": torch.ops.aten.gelu_,
+        "gelu_tanh": lambda y: torch.ops.aten.gelu_(y, approximate="tanh"),
+        "silu": lambda y: functional.silu(y, inplace=True),
+        "hardswish": lambda y: functional.hardswish(y, inplace=True),
+        "mish": lambda y: functional.mish(y, inplace=True),
+        "leaky_relu": lambda y: functional.leaky_relu_(y, alpha),
+        "elu": lambda y: functional.elu_(y, alpha),
+        "clipped_relu": lambda y: y.clamp_(0, alpha),
+        "clip": lambda y: y.clamp_(alpha, activation.beta),
+    }
+    if activation == Activation(name):
+        steps |= {"tanh": torch.tanh_, "hardsigmoid": lambda y: functional.hardsigmoid(y, inplace=True)}
+    if name not in steps:
+        raise Unsupported(f"has no operator for {activation}")
+    return steps[name]

@@ -1,0 +1,33 @@
+"""ONNX Runtime's CPU provider."""
+
+import functools
+import os
+
+from dnnkit.backends.cpu import threads
+from dnnkit.profiler.peers.onnx_graph import conv_graph, element_type
+from dnnkit.profiler.primitives.conv import ConvWorkload
+from dnnkit.profiler.trial import Contender
+from dnnkit.profiler.workload import Arrays
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read as the library loads
+
+import onnxruntime
+
+FATAL_ONLY = 4
+
+
+def optimized(workload: ConvWorkload, arrays: Arrays) -> Contender:
+    """Every graph optimization, and inputs and outputs bound ahead, so that a call copies and allocates nothing."""
+    graph = conv_graph(workload, arrays)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = threads.count(), FATAL_ONLY
+    session = onnxruntime.InferenceSession(graph.serialized(), options, providers=["CPUExecutionProvider"])
+    binding = session.io_binding()
+    for bind, named in ((binding.bind_input, graph.inputs), (binding.bind_output, graph.outputs)):
+        for name, array in named.items():
+            bind(name, "cpu", 0, element_type(array), array.shape, array.ctypes.data)
+    return Contender("optimized", functools.partial(session.run_with_iobinding, binding))
+
+
+CONFIGURATIONS = {"conv": (optimized,)}

@@ -1,0 +1,1 @@
+"""One Workload for each primitive."""

@@ -1,0 +1,188 @@
+"""Results for people: a table of the algorithms, a table of the race, a summary, and what went wrong."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from dnnkit.profiler.reports.terminal import Column, Terminal
+from dnnkit.profiler.rows import Row, peer_seconds
+from dnnkit.profiler.summary import summarise
+from dnnkit.profiler.workload import Layer
+
+STATUS_STYLES = {"failed": "bold red", "unsupported": "yellow"}
+TIE = 0.1  # a ratio this close to 1 is within the noise of most machines
+
+
+class TableReport:
+    def __init__(self, heading: Sequence[str]) -> None:
+        self._heading, self._terminal = heading, Terminal()
+        self._rows: list[Row] = []
+        self._sketches: dict[str, str] = {}
+
+    def add(self, layer: Layer, rows: list[Row]) -> None:
+        self._rows += rows
+        self._sketches[rows[0].problem] = layer.workload.sketch
+
+    def finish(self) -> None:
+        if not self._rows:
+            return
+        for line in self._heading:
+            self._terminal.line(line, "bold")
+        self._print_ceilings()
+        self._print_algorithms()
+        self._print_race()
+        self._print_summary()
+        self._print_faults()
+
+    @property
+    def _is_suite(self) -> bool:
+        return len(self._sketches) > 1
+
+    def _print_ceilings(self) -> None:
+        peaks = [row.peak_gflops for row in self._rows if row.peak_gflops]
+        bandwidths = [row.peak_gbytes_per_second for row in self._rows if row.peak_gbytes_per_second]
+        if peaks:
+            self._terminal.line(f"measured ceilings: {_range(peaks)} GFLOP/s, copy {_range(bandwidths)} GB/s")
+
+    def _print_algorithms(self) -> None:
+        rows, has_rivals = self._rows, len(self._rows) > len(self._sketches)
+        all_timed = all(row.seconds for row in rows)
+        on_gpu = any(row.launch_seconds for row in rows)
+
+        def marked(row: Row) -> str:
+            return row.algorithm + "*" * (has_rivals and row.best) + "^" * (has_rivals and row.auto)
+
+        self._terminal.line()
+        self._terminal.table(
+            [
+                *self._layer_columns(rows),
+                Column("algorithm", [marked(row) for row in rows], numeric=False),
+                Column("variant", [row.variant or "" for row in rows], numeric=False, spare=4),
+                Column("status", ["" if all_timed else row.status for row in rows], numeric=False),
+                _microseconds("device us" if on_gpu else "us", (row.seconds for row in rows)),
+                _figures("+-", "{:.0%}".format, (row.spread for row in rows)),
+                _microseconds("launch", (row.launch_seconds for row in rows)),
+                _figures("GFLOP/s", _rate, (row.gflops for row in rows)),
+                _figures("GB/s", _rate, (row.gbytes_per_second for row in rows)),
+                _figures("roof", "{:.0%}".format, (row.roofline for row in rows)),
+                _figures("error", "{:.0e}".format, (row.error for row in rows), spare=3),
+            ],
+            [STATUS_STYLES.get(row.status, "green" if has_rivals and row.best else "") for row in rows],
+        )
+        if has_rivals:
+            self._terminal.line("* the fastest   ^ the choice of auto", "dim")
+        if any(row.roofline and row.roofline > 1 + TIE for row in rows):
+            self._terminal.line("Rates count the plain method's operations, so doing fewer can pass 100%.", "dim")
+
+    def _print_race(self) -> None:
+        rows = [row for row in self._rows if row.best and row.ratio]
+        if not rows:
+            return
+        peers = dict.fromkeys(peer.peer for row in rows for peer in row.peers)
+        self._terminal.line()
+        self._terminal.table(
+            [
+                *self._layer_columns(rows),
+                _microseconds("dnnkit us", (row.seconds for row in rows)),
+                *(_microseconds(peer, [peer_seconds(row, peer) for row in rows]) for peer in peers),
+                _figures("ratio", "{:.2f}x".format, (row.ratio for row in rows)),
+                Column("over", [_fastest_peer(row) for row in rows], numeric=False, spare=1),
+            ],
+            [_ratio_style(row.ratio or 1) for row in rows],
+        )
+
+    def _layer_columns(self, rows: Sequence[Row]) -> list[Column]:
+        """A layer with several rows is named on the first."""
+        first = [
+            row if index == 0 or rows[index - 1].problem != row.problem else None for index, row in enumerate(rows)
+        ]
+        return [
+            Column("layer", [row.name if row else "" for row in first], numeric=False),
+            Column("shape", [self._sketches[row.problem] if row else "" for row in first], numeric=False, spare=2),
+            Column("n", [str(row.repeats) if row and self._is_suite else "" for row in first]),
+        ]
+
+    def _print_summary(self) -> None:
+        speed = summarise(self._rows, "gflops")
+        if not self._is_suite or speed is None:
+            return
+        self._terminal.line()
+        self._terminal.line(
+            f"{speed.layers} of {len(self._sketches)} layers, weighted by n:"
+            f" {speed.seconds * 1e3:,.3f} ms, {_rate(speed.total)} GFLOP/s",
+            "bold",
+        )
+        scores = {"share of the roofline": ("roofline", "{:.0%}"), "over the fastest peer": ("ratio", "{:.2f}x")}
+        found = [
+            (label, summary, form)
+            for label, (score, form) in scores.items()
+            if (summary := summarise(self._rows, score))
+        ]
+        self._terminal.table(
+            [
+                Column("", [label for label, _, _ in found], numeric=False),
+                Column("layers", [str(s.layers) if s.layers < speed.layers else "" for _, s, _ in found]),
+                Column("total", [form.format(summary.total) for _, summary, form in found]),
+                Column("geometric mean", [form.format(summary.geometric_mean) for _, summary, form in found]),
+                Column("worst", [form.format(summary.worst) for _, summary, form in found]),
+                Column("", [summary.worst_layer for _, summary, _ in found], numeric=False),
+            ]
+        )
+
+    def _print_faults(self) -> None:
+        """Ours, every wrong result of a peer, and each reason that kept a peer out of a race altogether."""
+        faults: dict[str, str] = {}
+        for row in self._rows:
+            if row.reason:
+                faults[f"{row.name}: {row.algorithm} {row.status}: {row.reason}"] = STATUS_STYLES[row.status]
+            racing = {peer.peer for peer in row.peers if peer.status == "passed"}
+            for peer in row.peers:
+                if peer.status == "failed":
+                    faults[f"{row.name}: {peer.peer} ({peer.variant}) is discarded: {peer.reason}"] = "yellow"
+                elif peer.peer not in racing:
+                    faults[f"{peer.peer} ({peer.variant}) declined: {peer.reason}"] = "dim"
+        if faults:
+            self._terminal.line()
+        for fault, style in faults.items():
+            self._terminal.line(fault, style)
+
+
+class ListReport:
+    """Layers that were only parsed, each with the arguments that profile it alone."""
+
+    def __init__(self) -> None:
+        self._rows: list[Row] = []
+
+    def add(self, layer: Layer, rows: list[Row]) -> None:
+        self._rows += rows
+
+    def finish(self) -> None:
+        Terminal().table(
+            [
+                Column("layer", [row.name for row in self._rows], numeric=False),
+                Column("n", [str(row.repeats) for row in self._rows]),
+                Column("problem", [row.problem for row in self._rows], numeric=False),
+            ]
+        )
+
+
+def _figures(heading: str, spell: Callable[[float], str], values: Iterable[float | None], spare: int = 0) -> Column:
+    return Column(heading, ["" if value is None else spell(value) for value in values], spare=spare)
+
+
+def _microseconds(heading: str, seconds: Iterable[float | None]) -> Column:
+    return _figures(heading, lambda value: f"{value * 1e6:,.{0 if value >= 1e-2 else 1}f}", seconds)
+
+
+def _rate(value: float) -> str:
+    return f"{value:,.{0 if value >= 10 else 1}f}"
+
+
+def _range(values: Sequence[float]) -> str:
+    return " to ".join(dict.fromkeys((_rate(min(values)), _rate(max(values)))))
+
+
+def _fastest_peer(row: Row) -> str:
+    return next(f"{peer.peer} ({peer.variant})" for peer in row.peers if peer.seconds == row.peer_seconds)
+
+
+def _ratio_style(ratio: float) -> str:
+    return "green" if ratio > 1 + TIE else "red" if ratio < 1 - TIE else ""

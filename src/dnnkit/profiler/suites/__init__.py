@@ -1,0 +1,33 @@
+"""The built-in suites: each network's distinct layers, with the number of times that it runs them."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from dnnkit.profiler.suites import networks
+from dnnkit.profiler.suites.networks import NamedConv
+from dnnkit.profiler.workload import Layer, Workload
+
+
+@dataclass(frozen=True)
+class Suite:
+    description: str
+    convolutions: Callable[[], Iterable[NamedConv]]
+
+    def layers(self, batch: int = 1, **changes: object) -> list[Layer]:
+        """`changes` are fields of ConvWorkload. A repeated layer takes the name of its first use."""
+        distinct: dict[Workload, Layer] = {}
+        for name, conv in self.convolutions():
+            workload = replace(conv, input=(batch, *conv.input[1:]), **changes)  # type: ignore[arg-type]
+            earlier = distinct.get(workload)
+            distinct[workload] = replace(earlier, repeats=earlier.repeats + 1) if earlier else Layer(name, workload)
+        return list(distinct.values())
+
+
+SUITES = {
+    "resnet50": Suite("ResNet-50 v1.5, 224x224", functools.partial(networks.resnet, (3, 4, 6, 3), 64, 1)),
+    "resnext101": Suite("ResNeXt-101 32x4d, 224x224", functools.partial(networks.resnet, (3, 4, 23, 3), 128, 32)),
+    "mobilenet_v2": Suite("MobileNetV2, 224x224", networks.mobilenet_v2),
+    "vgg19": Suite("VGG-19, 224x224", networks.vgg19),
+    "unet3d": Suite("3D U-Net, 116x132x132, unpadded", networks.unet3d),
+}

@@ -1,0 +1,94 @@
+"""The convolutions of some well-known networks, in the order in which they run.
+
+A name is `block.role.window`, such as `res3b.grouped.3x3s1`, where the number after the s is the stride.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from dnnkit.core.activation import Activation
+from dnnkit.profiler.primitives.conv import ConvWorkload
+
+NamedConv = tuple[str, ConvWorkload]
+
+
+@dataclass
+class Features:
+    """The feature map on its way through a network."""
+
+    channels: int
+    image: tuple[int, ...]
+    padded: bool = True  # whether convolutions keep its size
+
+    def conv(self, name: str, channels: int, window: int, stride: int = 1, groups: int = 1) -> NamedConv:
+        windows = (window,) * len(self.image)
+        workload = ConvWorkload(
+            (1, self.channels, *self.image),
+            (channels, self.channels // groups, *windows),
+            stride=stride,
+            padding=window // 2 if self.padded else 0,
+            groups=groups,
+            bias=True,
+            activation=Activation("relu"),
+        )
+        self.channels, self.image = channels, workload.problem.out.shape[2:]
+        return f"{name}.{'x'.join(map(str, windows))}s{stride}", workload
+
+    def pool(self) -> None:
+        self.image = tuple(size // 2 for size in self.image)
+
+
+def resnet(depths: tuple[int, ...], first_width: int, groups: int) -> Iterator[NamedConv]:
+    """Bottleneck blocks that stride in their 3x3 layer."""
+    features = Features(3, (224, 224))
+    yield features.conv("stem", 64, 7, 2)
+    features.pool()
+    for stage, depth in enumerate(depths):
+        width, channels = first_width << stage, 256 << stage
+        for index in range(depth):
+            block, stride = f"res{stage + 2}{chr(ord('a') + index)}", 2 if stage and not index else 1
+            skipped = replace(features)
+            yield features.conv(f"{block}.reduce", width, 1)
+            yield features.conv(f"{block}.{'grouped' if groups > 1 else 'dense'}", width, 3, stride, groups)
+            yield features.conv(f"{block}.expand", channels, 1)
+            if index == 0:
+                yield skipped.conv(f"{block}.skip", channels, 1, stride)
+
+
+def mobilenet_v2() -> Iterator[NamedConv]:
+    # Expansion, output channels, blocks, and the first block's stride.
+    stages = ((1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1))
+    blocks = [(times, out, 1 if index else stride) for times, out, depth, stride in stages for index in range(depth)]
+    features = Features(3, (224, 224))
+    yield features.conv("stem", 32, 3, 2)
+    for number, (expansion, channels, stride) in enumerate(blocks, 1):
+        width = features.channels * expansion
+        if expansion > 1:
+            yield features.conv(f"b{number}.expand", width, 1)
+        yield features.conv(f"b{number}.depthwise", width, 3, stride, groups=width)
+        yield features.conv(f"b{number}.project", channels, 1)
+    yield features.conv("head", 1280, 1)
+
+
+def vgg19() -> Iterator[NamedConv]:
+    features = Features(3, (224, 224))
+    for stage, (channels, depth) in enumerate(((64, 2), (128, 2), (256, 4), (512, 4), (512, 4)), 1):
+        for index in range(1, depth + 1):
+            yield features.conv(f"conv{stage}_{index}", channels, 3)
+        features.pool()
+
+
+def unet3d() -> Iterator[NamedConv]:
+    """Without its three up-convolutions, which are transposed."""
+    features = Features(3, (116, 132, 132), padded=False)
+    for level in range(4):
+        if level:
+            features.pool()
+        yield features.conv(f"down{level + 1}a", 32 << level, 3)
+        yield features.conv(f"down{level + 1}b", 64 << level, 3)
+    for level in reversed(range(3)):
+        skipped_channels = 64 << level
+        features.channels, features.image = features.channels + skipped_channels, tuple(2 * n for n in features.image)
+        yield features.conv(f"up{level + 1}a", skipped_channels, 3)
+        yield features.conv(f"up{level + 1}b", skipped_channels, 3)
+    yield features.conv("head", 3, 1)

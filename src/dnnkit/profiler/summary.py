@@ -1,0 +1,31 @@
+"""A suite's rows in a few figures. Each layer counts by its fastest algorithm."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from dnnkit.profiler.rows import Row
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Of one score, such as the ratio over the peers, among the layers that have it."""
+
+    layers: int
+    seconds: float  # in total, weighted by repeats
+    total: float  # the score of the layers run one after another, weighted by repeats
+    geometric_mean: float  # with each distinct layer once
+    worst: float
+    worst_layer: str
+
+
+def summarise(rows: Sequence[Row], score: str) -> Summary | None:
+    """`score` names a field that is inversely proportional to a row's time: "gflops", "roofline" or "ratio"."""
+    scored = [(getattr(row, score), row.seconds * row.repeats, row.name) for row in rows if row.best and row.seconds]
+    scored = [entry for entry in scored if entry[0]]
+    if not scored:
+        return None
+    seconds = sum(time for _, time, _ in scored)
+    total = sum(value * time for value, time, _ in scored) / seconds
+    worst, _, worst_layer = min(scored)
+    return Summary(len(scored), seconds, total, geometric_mean(value for value, _, _ in scored), worst, worst_layer)

@@ -1,0 +1,56 @@
+"""Comparing a result with the reference, at every position or at samples of them."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dnnkit.core.arrays import to_numpy
+
+FEWEST_SAMPLES = 512
+
+
+@dataclass(frozen=True)
+class Verdict:
+    error: float | None  # relative L2; None if that is not a number
+    fault: str | None  # None for a right result
+
+
+@dataclass(frozen=True)
+class Expectation:
+    index: tuple[Any, ...]  # into the result
+    values: np.ndarray  # what `result[index]` should hold, in float64
+
+    def judge(self, result: Any, tolerance: float) -> Verdict:
+        """Outputs start as NaN, and all of `result` is searched for one, so a missed store shows wherever it is."""
+        if not (result == result).all():
+            return Verdict(None, "the result holds NaN, so some of it is wrong or was never written")
+        difference = to_numpy(result[self.index]).astype(np.float64) - self.values
+        error = float(np.linalg.norm(difference) / (np.linalg.norm(self.values) or 1))
+        if not math.isfinite(error):
+            return Verdict(None, "the result holds an infinity")
+        return Verdict(
+            error, f"the error of {error:.1e} is over the limit of {tolerance:.1e}" if error > tolerance else None
+        )
+
+
+def sample_positions(extents: tuple[int, ...], affordable: int) -> np.ndarray:
+    """Positions in a box, as [axis, position]: all of them if that is affordable, and otherwise about so many.
+
+    Padding and partial tiles go wrong at the borders. So the samples hold every corner with its neighbours, and half
+    of the rest lie on a face or an edge.
+    """
+    count = max(affordable, FEWEST_SAMPLES)
+    if math.prod(extents) <= count:
+        return np.indices(extents).reshape(len(extents), -1)
+    borders = [sorted({0, min(1, size - 1), max(size - 2, 0), size - 1}) for size in extents]
+    corners = np.array(list(itertools.product(*borders))).T
+
+    random, sizes = np.random.default_rng(0), np.array(extents)[:, None]
+    scattered = random.integers(sizes, size=(len(extents), count))
+    on_border = scattered[:, : count // 2]
+    pinned = random.random(on_border.shape) < 1 / 2
+    np.copyto(on_border, random.integers(2, size=on_border.shape) * (sizes - 1), where=pinned)
+    return np.unique(np.hstack([corners, scattered]), axis=1)

@@ -1,0 +1,62 @@
+"""What the profiler needs to know of a primitive. Each has one subclass of Workload, under `primitives/`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dnnkit.core.spec import ArraySpec
+from dnnkit.dispatch.algorithm import Problem
+from dnnkit.dispatch.primitive import Primitive
+from dnnkit.profiler.verify import Expectation
+
+Arrays = Mapping[str, Any]  # by the names of the primitive's arguments
+
+
+class Workload(ABC):
+    """A call of a primitive, without its data. Subclasses are frozen dataclasses, so equal calls compare equal."""
+
+    primitive: ClassVar[Primitive]
+
+    @property
+    @abstractmethod
+    def problem(self) -> Problem:
+        """The checked call. Raises InvalidArgument as the primitive would."""
+
+    @property
+    @abstractmethod
+    def specs(self) -> dict[str, ArraySpec]:
+        """The arrays that the call takes, `out` among them."""
+
+    @property
+    @abstractmethod
+    def options(self) -> dict[str, Any]:
+        """Its other arguments, but for `algorithm`."""
+
+    @property
+    @abstractmethod
+    def sketch(self) -> str:
+        """Its sizes in a few characters, for a table."""
+
+    @abstractmethod
+    def draw(self, random: np.random.Generator) -> dict[str, np.ndarray]:
+        """Values for the arrays that the call reads; so for `out` only if its old values matter."""
+
+    @abstractmethod
+    def expect(self, values: Arrays) -> Expectation:
+        """What the reference makes of those values."""
+
+    @property
+    def primitive_name(self) -> str:
+        return self.primitive.function.__name__
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A workload with its name, and the number of times that its network runs it."""
+
+    name: str
+    workload: Workload
+    repeats: int = 1
