@@ -1,5 +1,6 @@
 """`dnnkit info`."""
 
+import importlib.metadata
 import importlib.util
 import platform
 from collections.abc import Iterator
@@ -26,9 +27,9 @@ def _facts() -> Iterator[tuple[str, str]]:
     yield "dnnkit", dnnkit.__version__
     yield "python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     for package in ("numpy", "llvmlite", "triton"):
-        yield package, peers.version(package) if importlib.util.find_spec(package) else "not installed"
+        yield package, _version(package) if importlib.util.find_spec(package) else "not installed"
     for name in peers.LIBRARIES:
-        yield name, f"missing; {remedy}" if (remedy := peers.why_missing(name)) else peers.version(name)
+        yield name, f"missing; {remedy}" if (remedy := peers.why_missing(name)) else _version(name)
     yield "code cache", str(code_cache.folder())
 
     bench = open_bench(CPU)
@@ -41,6 +42,15 @@ def _facts() -> Iterator[tuple[str, str]]:
     else:
         yield "gpu", bench.description
         yield "", _ceilings(bench)
+
+
+def _version(package: str) -> str:
+    """Found without importing it. A build such as onnxruntime-gpu has another name than its package."""
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        distributions = importlib.metadata.packages_distributions().get(package)
+        return importlib.metadata.version(distributions[0]) if distributions else "unknown"
 
 
 def _ceilings(bench: Bench) -> str:

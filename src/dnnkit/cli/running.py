@@ -60,19 +60,20 @@ def profiling_command(make_layers: Callable[..., list[Layer]]) -> Callable[..., 
     """Turn `make_layers(options, ...)` into a command that takes its other parameters and those of RunOptions."""
 
     @functools.wraps(make_layers)
-    def command(**arguments: Any) -> int:
+    def command(context: typer.Context, **arguments: Any) -> int:
         options = RunOptions(**{field.name: arguments.pop(field.name) for field in fields(RunOptions)})
         with settings.config(threads=options.threads or settings.current().threads):
-            return _run(make_layers(options, **arguments), options)
+            return _run(str(context.info_name), make_layers(options, **arguments), options)
 
     _, *own = inspect.signature(make_layers).parameters.values()
-    parameters = [*own, *inspect.signature(RunOptions).parameters.values()]
+    context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+    parameters = [context, *own, *inspect.signature(RunOptions).parameters.values()]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
 
 
-def _run(layers: list[Layer], options: RunOptions) -> int:
+def _run(title: str, layers: list[Layer], options: RunOptions) -> int:
     algorithms = values.names(options.algorithm)
     for layer in layers:
         check_algorithms(layer.workload, algorithms)
@@ -86,7 +87,7 @@ def _run(layers: list[Layer], options: RunOptions) -> int:
 
     bench = open_bench(values.device(options.device))
     method = Method(algorithms=algorithms, peers=_load_peers(options), timed=not options.no_time, cold=options.cold)
-    report = _record_report(options) or TableReport(_heading(layers, bench, method))
+    report = _record_report(options) or TableReport(_heading(title, layers, bench, method))
     failed = False
     try:
         for done, layer in enumerate(layers):
@@ -113,9 +114,9 @@ def _record_report(options: RunOptions) -> Report | None:
     return JsonReport() if options.as_json else CsvReport() if options.as_csv else None
 
 
-def _heading(layers: list[Layer], bench: Bench, method: Method) -> list[str]:
-    out = layers[0].workload.problem.out
-    subject = layers[0].workload.problem.command_line() if len(layers) == 1 else f"{out.dtype}, batch {out.shape[0]}"
+def _heading(title: str, layers: list[Layer], bench: Bench, method: Method) -> list[str]:
+    first = layers[0].workload.problem
+    subject = first.command_line() if len(layers) == 1 else f"{title}, {first.out.dtype}, batch {first.out.shape[0]}"
     caches = f", {'cold' if method.cold else 'warm'} caches" if method.timed else ""
     rivals = ", ".join(f"{peer.name} {peer.version}" for peer in method.peers)
     return [subject, bench.description + caches, *([f"against {rivals}"] if rivals else [])]

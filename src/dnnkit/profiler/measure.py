@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dnnkit.core import checks
+from dnnkit.core.dtypes import DType
 from dnnkit.core.errors import Unsupported
+from dnnkit.dispatch.algorithm import Problem
 from dnnkit.dispatch.plan import plan
 from dnnkit.ops.layout import pack
 from dnnkit.profiler.benches import Bench, Call
@@ -48,10 +50,9 @@ def measure(layer: Layer, bench: Bench, method: Method) -> list[Row]:
     if method.timed and any_passed:
         sides: list[tuple[Outcome, Call | None]] = [*ours, *theirs]
         right = [(outcome, call) for outcome, call in sides if call and outcome.status == "passed"]
-        for (outcome, _), timing in zip(right, race([call for _, call in right], bench, cold=method.cold)):
-            outcome.seconds, outcome.spread = timing.seconds, timing.spread
-            outcome.launch_seconds = timing.launch_seconds
-        _add_rates(rows, layer.workload, bench)
+        problem = layer.workload.problem
+        peak = _time(right, problem.out.dtype, bench, cold=method.cold)
+        _add_rates(rows, problem, peak, bench.bandwidth(None if method.cold else problem.bytes_moved))
     return rows
 
 
@@ -79,7 +80,7 @@ def _verify_ours(layer: Layer, trial: Trial, requested: Sequence[str]) -> list[t
             row.reason = str(refusal)
             sides.append((row, None))
             continue
-        contender = Contender(planned.variant, functools.partial(planned, **arrays))
+        contender = Contender(planned.variant, functools.partial(planned, **arrays), writes_out=True)
         row = _row(layer, planned.algorithm, "passed")
         row.auto, row.workspace_bytes = planned.algorithm == automatic, planned.workspace_bytes
         _record(row, contender, trial.check(contender))
@@ -118,10 +119,16 @@ def _record(outcome: Outcome, contender: Contender, verdict: Verdict) -> None:
     outcome.variant, outcome.error, outcome.reason = contender.variant, verdict.error, verdict.fault
 
 
-def _add_rates(rows: list[Row], workload: Workload, bench: Bench) -> None:
-    problem = workload.problem
-    peak = bench.peak_flops(problem.out.dtype)
-    bandwidth = bench.bandwidth(None if rows[0].cold else problem.bytes_moved)
+def _time(sides: list[tuple[Outcome, Call]], dtype: DType, bench: Bench, *, cold: bool) -> float:
+    """Fill in the sides' times, and give the device's peak rate while they ran."""
+    calls, probe = [call for _, call in sides], bench.peak_probe(dtype)
+    timings = race([*calls, probe[0]] if probe else calls, bench, cold=cold)
+    for (outcome, _), timing in zip(sides, timings):
+        outcome.seconds, outcome.spread, outcome.launch_seconds = timing.seconds, timing.spread, timing.launch_seconds
+    return probe[1] / timings[-1].seconds if probe else bench.peak_flops(dtype)
+
+
+def _add_rates(rows: list[Row], problem: Problem, peak: float, bandwidth: float) -> None:
     least_seconds = max(problem.operations / peak, problem.bytes_moved / bandwidth)
     fastest = min(row.seconds for row in rows if row.seconds)
     rival = min(((peer.seconds, peer.peer) for peer in rows[0].peers if peer.seconds), default=None)

@@ -24,6 +24,7 @@ class Timing:
 def race(calls: Sequence[Call], bench: Bench, *, cold: bool) -> list[Timing]:
     """The sides take short turns, in an order that rotates, so that a noisy spell hits all of them alike."""
     samples: list[list[float]] = [[] for _ in calls]
+    bench.settle()
     deadline = time.perf_counter() + SECONDS_A_SIDE * len(calls)
     gc.disable()
     try:

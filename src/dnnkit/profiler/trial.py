@@ -23,7 +23,8 @@ class Contender:
     """An implementation bound to a trial's arrays."""
 
     variant: str
-    call: Callable[[], Any]  # returns its result, or None if that is in the trial's `out`
+    call: Callable[[], Any]
+    writes_out: bool = False  # whether its result is in the trial's `out`; otherwise the call returns it
     solves: Workload | None = None  # if it is let off a part of the trial's workload, the part that it does
 
 
@@ -53,10 +54,11 @@ class Trial:
             assign(out, self._values["out"])
         else:
             out[...] = math.nan
-        result = contender.call()
-        if result is not None and result.shape != out.shape:
+        returned = contender.call()
+        result = out if contender.writes_out else returned
+        if result.shape != out.shape:
             return Verdict(None, f"the result has shape {tuple(result.shape)} instead of {tuple(out.shape)}")
-        return expectation.judge(out if result is None else result, self._tolerance)
+        return expectation.judge(result, self._tolerance)
 
     def _expectation(self, workload: Workload) -> Expectation:
         if workload not in self._expectations:

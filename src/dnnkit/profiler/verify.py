@@ -9,7 +9,7 @@ import numpy as np
 
 from dnnkit.core.arrays import to_numpy
 
-FEWEST_SAMPLES = 512
+FEWEST_SAMPLES, MOST_SAMPLES = 512, 65_536
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def sample_positions(extents: tuple[int, ...], affordable: int) -> np.ndarray:
     Padding and partial tiles go wrong at the borders. So the samples hold every corner with its neighbours, and half
     of the rest lie on a face or an edge.
     """
-    count = max(affordable, FEWEST_SAMPLES)
+    count = min(max(affordable, FEWEST_SAMPLES), MOST_SAMPLES)
     if math.prod(extents) <= count:
         return np.indices(extents).reshape(len(extents), -1)
     borders = [sorted({0, min(1, size - 1), max(size - 2, 0), size - 1}) for size in extents]

@@ -26,13 +26,19 @@ class Bench(Protocol):
     def place(self, values: np.ndarray, spec: ArraySpec) -> Any:
         """An array on the device with those values. It may be `values` itself."""
 
+    def settle(self) -> None:
+        """Wait until earlier work has let go of the device."""
+
     def time_turn(self, call: Call, *, cold: bool) -> list[float]:
-        """Some timings of `call`, in seconds, undisturbed by whatever ran before."""
+        """Some timings of `call`, in seconds, undisturbed by the side whose turn came before."""
 
     def launch_seconds(self, call: Call) -> float | None:
         """The host's time for a call, where that is apart from the device's."""
 
     def peak_flops(self, dtype: DType) -> float: ...
+
+    def peak_probe(self, dtype: DType) -> tuple[Call, int] | None:
+        """A call at the peak rate and its operations, where the peak varies enough to be measured in every race."""
 
     def bandwidth(self, footprint: int | None) -> float:
         """Bytes read plus written in a second, by a copy that touches `footprint` bytes. None is beyond any cache."""

@@ -31,7 +31,6 @@ class CpuBench:
         plural = "s" * (self.threads > 1)
         self.description = f"{host.processor_name()}, {targets.current().name}, {self.threads} thread{plural}"
         self._beyond_caches = max(SMALLEST_FLUSH, 4 * host.cache_bytes())
-        self._peaks: dict[DType, float] = {}
         self._bandwidths: dict[int, float] = {}
 
     def free_bytes(self) -> int:
@@ -43,13 +42,25 @@ class CpuBench:
     def place(self, values: np.ndarray, spec: ArraySpec) -> Any:
         return values
 
+    def settle(self) -> None:
+        """Wait until the other threads of the process sleep.
+
+        Each library's workers spin for a while after a call, and would take cores from the next library.
+        """
+        deadline = time.perf_counter() + LONGEST_SETTLING
+        while time.perf_counter() < deadline:
+            before = time.process_time()
+            time.sleep(QUIET)
+            if time.process_time() - before < QUIET / 10:
+                return
+
     def time_turn(self, call: Call, *, cold: bool) -> list[float]:
         if cold:
-            # The flush runs on dnnkit's threads. Once they sleep, every side has to wake its own.
             self._flush()
-            settle()
+        if self.threads > 1:
+            self.settle()  # after a flush too, which runs on dnnkit's threads: every side has to wake its own
+        if cold:
             return _timings(call, 0)
-        settle()
         warm_up = _timings(call, WARM_UP)
         return warm_up if warm_up[0] > LONG_CALL else _timings(call, TURN)
 
@@ -57,9 +68,10 @@ class CpuBench:
         return None
 
     def peak_flops(self, dtype: DType) -> float:
-        if dtype not in self._peaks:
-            self._peaks[dtype] = _best_rate(*probes.fma_probe(dtype))
-        return self._peaks[dtype]
+        return self._best_rate(*self.peak_probe(dtype))
+
+    def peak_probe(self, dtype: DType) -> tuple[Call, int]:
+        return probes.fma_probe(dtype)
 
     def bandwidth(self, footprint: int | None) -> float:
         # Rounding down to a power of two lets layers share a probe, and errs towards a higher ceiling.
@@ -67,26 +79,18 @@ class CpuBench:
         if footprint is not None and footprint < size:
             size = 1 << max(footprint, SMALLEST_COPY).bit_length() - 1
         if size not in self._bandwidths:
-            self._bandwidths[size] = _best_rate(*probes.copy_probe(size // 2))
+            self._bandwidths[size] = self._best_rate(*probes.copy_probe(size // 2))
         return self._bandwidths[size]
+
+    def _best_rate(self, call: Call, amount: int) -> float:
+        self.settle()
+        call()
+        return amount / min(_timings(call, PROBE))
 
     @cached_property
     def _flush(self) -> Call:
         """A copy on every thread, which empties each core's own caches as well as the shared one."""
         return probes.copy_probe(self._beyond_caches // 2)[0]
-
-
-def settle() -> None:
-    """Wait until the other threads of the process sleep.
-
-    Each library's workers spin for a while after a call, and would take cores from the next library.
-    """
-    deadline = time.perf_counter() + LONGEST_SETTLING
-    while time.perf_counter() < deadline:
-        before = time.process_time()
-        time.sleep(QUIET)
-        if time.process_time() - before < QUIET / 10:
-            return
 
 
 def _timings(call: Call, duration: float) -> list[float]:
@@ -98,9 +102,3 @@ def _timings(call: Call, duration: float) -> list[float]:
         call()
         ticks.append(clock())
     return np.diff(ticks).tolist()
-
-
-def _best_rate(call: Call, amount: int) -> float:
-    settle()
-    call()
-    return amount / min(_timings(call, PROBE))

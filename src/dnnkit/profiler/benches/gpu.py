@@ -27,8 +27,6 @@ class GpuBench:
             raise InvalidArgument(f"there is no device {device}: PyTorch sees {torch.cuda.device_count()} GPUs")
         torch.cuda.set_device(device.index)
         self.description = f"{torch.cuda.get_device_name()}, {device}"
-        self._peaks: dict[DType, float] = {}
-        self._bandwidth: float | None = None
 
     def free_bytes(self) -> int:
         return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
@@ -42,6 +40,9 @@ class GpuBench:
         assign(tensor.permute(spec.order), values.transpose(spec.order))  # in memory order, so nothing is transposed
         return tensor
 
+    def settle(self) -> None:
+        torch.cuda.synchronize()
+
     def time_turn(self, call: Call, *, cold: bool) -> list[float]:
         return [timing.device_seconds(call, cold=cold)]
 
@@ -49,11 +50,10 @@ class GpuBench:
         return timing.launch_seconds(call)
 
     def peak_flops(self, dtype: DType) -> float:
-        if dtype not in self._peaks:
-            self._peaks[dtype] = ceilings.peak_flops(dtype, settings.current().tf32)
-        return self._peaks[dtype]
+        return ceilings.peak_flops(dtype, settings.current().tf32)
+
+    def peak_probe(self, dtype: DType) -> None:
+        return None
 
     def bandwidth(self, footprint: int | None) -> float:
-        if self._bandwidth is None:
-            self._bandwidth = ceilings.memory_bandwidth()
-        return self._bandwidth
+        return ceilings.memory_bandwidth()

@@ -5,7 +5,6 @@ it: functions from a workload and its arrays to a Contender. All are raced, and 
 """
 
 import importlib
-import importlib.metadata
 import importlib.util
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -47,15 +46,6 @@ def why_missing(name: str) -> str | None:
     return f"install it with: pip install {' '.join(missing)}" if missing else None
 
 
-def version(package: str) -> str:
-    """Found without importing it. A build such as onnxruntime-gpu has another name than its package."""
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        distributions = importlib.metadata.packages_distributions().get(package)
-        return importlib.metadata.version(distributions[0]) if distributions else "unknown"
-
-
 def load(name: str, device: Device) -> Peer:
     """Raises Unsupported, with the remedy, for a peer that cannot run."""
     module = LIBRARIES[name].modules.get(device.kind)
@@ -64,6 +54,7 @@ def load(name: str, device: Device) -> Peer:
     if remedy := why_missing(name):
         raise Unsupported(f"{name} is left out; {remedy}")
     try:
-        return Peer(name, version(name), importlib.import_module(f"{__name__}.{module}").CONFIGURATIONS)
+        loaded = importlib.import_module(f"{__name__}.{module}")
     except (ImportError, OSError) as error:
         raise Unsupported(f"{name} is left out: it is installed but does not load: {error}") from error
+    return Peer(name, loaded.VERSION, loaded.CONFIGURATIONS)

@@ -9,6 +9,8 @@ from dnnkit.profiler.primitives.conv import ConvWorkload
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
 
+VERSION = f"{torch.__version__} with cuDNN {torch.backends.cudnn.version()}"
+
 
 def fused(workload: ConvWorkload, arrays: Arrays) -> Contender:
     problem, epilogue = workload.problem, workload.problem.epilogue

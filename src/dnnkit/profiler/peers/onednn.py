@@ -15,18 +15,19 @@ from dnnkit.core.activation import Activation
 from dnnkit.core.errors import Unsupported
 from dnnkit.core.geometry import Axis
 from dnnkit.ops.conv.problem import ConvProblem
+from dnnkit.profiler.benches import Call
 from dnnkit.profiler.peers.pytorch import CONVOLUTIONS, geometry, padded
 from dnnkit.profiler.primitives.conv import ConvWorkload
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
 
+VERSION = str(torch.__version__)
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def fused(workload: ConvWorkload, arrays: Arrays) -> Contender:
     problem, (x, w, bias, residual) = _prepare(workload, arrays)
-    post_op = _post_op(problem.epilogue.activation)
-    is_signal = len(problem.axes) == 1
+    activation, is_signal = problem.epilogue.activation, len(problem.axes) == 1
     if is_signal:  # these operators take only images and volumes
         problem = replace(problem, axes=(Axis(), *problem.axes))
         x, w, residual = (None if tensor is None else tensor.unsqueeze(2) for tensor in (x, w, residual))
@@ -37,9 +38,13 @@ def fused(workload: ConvWorkload, arrays: Arrays) -> Contender:
 
     operator, shared = torch.ops.mkldnn._convolution_pointwise, (w, bias, padding, stride, dilation, groups)
     if residual is None:
-        call = padded(problem, operator.default, x, *shared, *post_op)
+        post_op = _post_op(activation)
+        call = padded(problem, operator.default, x, *shared, *(post_op or ("none", [], "")))
     else:
-        call = padded(problem, operator.binary, x, residual, *shared, "add", None, *post_op)
+        post_op = _post_op(activation) if activation.name == "relu" else None  # no other may follow a sum
+        call = padded(problem, operator.binary, x, residual, *shared, "add", None, *(post_op or (None, [], None)))
+    if post_op is None:
+        call = _activated(call, activation)
     if workload.layout == "contiguous":  # the operator's own result may be channels-last
         call = _then(call, torch.Tensor.contiguous)
     return Contender("fused", _then(call, lambda y: y.squeeze(2)) if is_signal else call)
@@ -51,9 +56,7 @@ def eager(workload: ConvWorkload, arrays: Arrays) -> Contender:
     call = padded(problem, CONVOLUTIONS[len(problem.axes)], x, w, bias, *geometry(problem))
     if residual is not None:
         call = _then(call, lambda y: y.add_(residual))
-    if problem.epilogue.activation.name != "identity":
-        call = _then(call, _eager_activation(problem.epilogue.activation))
-    return Contender("eager", call)
+    return Contender("eager", _activated(call, problem.epilogue.activation))
 
 
 CONFIGURATIONS = {"conv": (fused, eager)}
@@ -82,33 +85,32 @@ def _shared(array: np.ndarray | None) -> Any:
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
 
-def _then(call: Callable[[], Any], step: Callable[[Any], Any]) -> Callable[[], Any]:
+def _then(call: Call, step: Callable[[Any], Any]) -> Call:
     return lambda: step(call())
 
 
-def _post_op(activation: Activation) -> tuple[str, list[float], str]:
-    """Its name, scalars and algorithm, as the fused operators take them."""
+def _post_op(activation: Activation) -> tuple[str, list[float], str] | None:
+    """Its name, scalars and algorithm, if the fused operators take it."""
     name, parameters = activation.name, list(activation.parameters)
     if name in ("relu", "sigmoid", "hardswish", "leaky_relu"):
         return name, parameters, ""
     if name in ("tanh", "hardsigmoid") and activation == Activation(name):
         return name, [], ""
     renamed: dict[str, tuple[str, list[float], str]] = {
-        "identity": ("none", [], ""),
         "silu": ("swish", [], ""),
         "gelu": ("gelu", [], "none"),
         "gelu_tanh": ("gelu", [], "tanh"),
         "clipped_relu": ("hardtanh", [0.0, *parameters], ""),
         "clip": ("hardtanh", parameters, ""),
     }
-    if name not in renamed:
-        raise Unsupported(f"cannot fuse {activation}")
-    return renamed[name]
+    return renamed.get(name)
 
 
-def _eager_activation(activation: Activation) -> Callable[[Any], Any]:
-    """In place wherever PyTorch can."""
+def _activated(call: Call, activation: Activation) -> Call:
+    """A second pass over the result, in place wherever PyTorch can."""
     name, alpha = activation.name, activation.alpha
+    if name == "identity":
+        return call
     steps: dict[str, Callable[[Any], Any]] = {
         "relu": torch.relu_,
         "sigmoid": torch.sigmoid_,
@@ -128,4 +130,4 @@ def _eager_activation(activation: Activation) -> Callable[[Any], Any]:
         steps |= {"tanh": torch.tanh_, "hardsigmoid": lambda y: functional.hardsigmoid(y, inplace=True)}
     if name not in steps:
         raise Unsupported(f"has no operator for {activation}")
-    return steps[name]
+    return _then(call, steps[name])

@@ -13,6 +13,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read as the library loads
 
 import onnxruntime
 
+VERSION = onnxruntime.__version__
 FATAL_ONLY = 4
 
 
@@ -27,7 +28,7 @@ def optimized(workload: ConvWorkload, arrays: Arrays) -> Contender:
     for bind, named in ((binding.bind_input, graph.inputs), (binding.bind_output, graph.outputs)):
         for name, array in named.items():
             bind(name, "cpu", 0, element_type(array), array.shape, array.ctypes.data)
-    return Contender("optimized", functools.partial(session.run_with_iobinding, binding))
+    return Contender("optimized", functools.partial(session.run_with_iobinding, binding), writes_out=True)
 
 
 CONFIGURATIONS = {"conv": (optimized,)}

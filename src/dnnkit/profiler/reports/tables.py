@@ -8,6 +8,7 @@ from dnnkit.profiler.summary import summarise
 from dnnkit.profiler.workload import Layer
 
 STATUS_STYLES = {"failed": "bold red", "unsupported": "yellow"}
+STEADY = 0.85  # the lowest peak of a quiet run, as a share of its highest
 TIE = 0.1  # a ratio this close to 1 is within the noise of most machines
 
 
@@ -41,6 +42,8 @@ class TableReport:
         bandwidths = [row.peak_gbytes_per_second for row in self._rows if row.peak_gbytes_per_second]
         if peaks:
             self._terminal.line(f"measured ceilings: {_range(peaks)} GFLOP/s, copy {_range(bandwidths)} GB/s")
+        if peaks and min(peaks) < STEADY * max(peaks):
+            self._terminal.line("The peak varied from layer to layer: other work is sharing these cores.", "yellow")
 
     def _print_algorithms(self) -> None:
         rows, has_rivals = self._rows, len(self._rows) > len(self._sketches)
@@ -57,7 +60,7 @@ class TableReport:
                 Column("algorithm", [marked(row) for row in rows], numeric=False),
                 Column("variant", [row.variant or "" for row in rows], numeric=False, spare=4),
                 Column("status", ["" if all_timed else row.status for row in rows], numeric=False),
-                _microseconds("device us" if on_gpu else "us", (row.seconds for row in rows)),
+                _microseconds("device us" if on_gpu else "median us", (row.seconds for row in rows)),
                 _figures("+-", "{:.0%}".format, (row.spread for row in rows)),
                 _microseconds("launch", (row.launch_seconds for row in rows)),
                 _figures("GFLOP/s", _rate, (row.gflops for row in rows)),
@@ -128,16 +131,15 @@ class TableReport:
         )
 
     def _print_faults(self) -> None:
-        """Ours, every wrong result of a peer, and each reason that kept a peer out of a race altogether."""
+        """The peers' too, since a ratio means less where a peer was not at its best."""
         faults: dict[str, str] = {}
         for row in self._rows:
             if row.reason:
                 faults[f"{row.name}: {row.algorithm} {row.status}: {row.reason}"] = STATUS_STYLES[row.status]
-            racing = {peer.peer for peer in row.peers if peer.status == "passed"}
             for peer in row.peers:
                 if peer.status == "failed":
                     faults[f"{row.name}: {peer.peer} ({peer.variant}) is discarded: {peer.reason}"] = "yellow"
-                elif peer.peer not in racing:
+                elif peer.status == "unsupported":
                     faults[f"{peer.peer} ({peer.variant}) declined: {peer.reason}"] = "dim"
         if faults:
             self._terminal.line()

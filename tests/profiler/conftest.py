@@ -1,0 +1,69 @@
+import json
+import shlex
+import sys
+import types
+from collections import OrderedDict
+from dataclasses import dataclass
+
+import pytest
+
+from dnnkit.cli import main
+from dnnkit.core.arrays import to_numpy
+from dnnkit.dispatch.algorithm import Algorithm, Candidate, Kernel
+from dnnkit.ops.conv import reference
+from dnnkit.ops.conv.api import CONV
+from dnnkit.profiler.benches import cpu
+
+
+@dataclass
+class Run:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def dnnkit(capsys):
+    """Runs a command line in this process."""
+
+    def run(line):
+        status = main(shlex.split(line))
+        return Run(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def brief_timing(monkeypatch):
+    for duration in ("WARM_UP", "TURN", "PROBE", "LONGEST_SETTLING"):
+        monkeypatch.setattr(cpu, duration, 0)
+
+
+@pytest.fixture
+def algorithms(monkeypatch):
+    """Replaces convolution's algorithms, cheapest first. Each is given as a reason to decline, or as `store(out, y)`,
+    which gets the right result to store or to spoil."""
+
+    def install(**behaviours):
+        for cost, (name, behaviour) in enumerate(behaviours.items()):
+            monkeypatch.setitem(sys.modules, f"scripted_{name}", scripted_algorithm(behaviour, cost))
+        scripted = tuple(Algorithm(name, "cpu", f"scripted_{name}") for name in behaviours)
+        monkeypatch.setitem(vars(CONV), "algorithms", scripted)
+        monkeypatch.setitem(vars(CONV), "runners", OrderedDict())
+
+    return install
+
+
+def scripted_algorithm(behaviour, cost):
+    def candidates(problem, settings):
+        def run(arrays, addresses):
+            behaviour(arrays[-1], reference.conv(problem, *(a if a is None else to_numpy(a) for a in arrays)))
+
+        return [Candidate("scripted", cost, 0, lambda: Kernel(run, 0))]
+
+    reason = behaviour if isinstance(behaviour, str) else None
+    return types.SimpleNamespace(candidates=candidates, why_not=lambda problem, settings: reason)
