@@ -1,0 +1,65 @@
+"""The activations on vectors. `core.activation` defines them."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from dnnkit.backends.cpu import vector_math as vm
+from dnnkit.backends.cpu.builder import Builder
+from dnnkit.backends.cpu.values import Value
+
+
+def _gated(b: Builder, x: Value, gate: Value) -> Value:
+    """x * gate, where a closed gate gives 0 even for -inf."""
+    return b.select(gate.equals(0), 0, x * gate)
+
+
+def _gelu_tanh(b: Builder, x: Value) -> Value:
+    scale = math.sqrt(8 / math.pi)
+    return _gated(b, x, vm.sigmoid(b, x * b.fma(x * x, 0.044715 * scale, scale)))
+
+
+def _mish(b: Builder, x: Value) -> Value:
+    # tanh(log(1 + e)) = n / (n + 2) with n = e * (e + 2), and is 1 in every type from x = 20.
+    e = vm.exp(b, b.at_most(x, 20))
+    n = e * (e + 2)
+    return _gated(b, x, n / (n + 2))
+
+
+def _power(b: Builder, x: Value, alpha: Value, beta: Value, gamma: Value, floor: Value) -> Value:
+    base = b.fma(x, beta, alpha)
+    return b.select(base <= floor, 0, vm.exp(b, gamma * vm.log(b, b.at_least(base, floor))))
+
+
+# Each takes the builder, x, and its parameters.
+_SHORT: dict[str, Callable[..., Value]] = {
+    "identity": lambda b, x: x,
+    "relu": lambda b, x: b.at_least(x, 0),
+    "abs": lambda b, x: b.math("fabs", x),
+    "hardswish": lambda b, x: b.at_least(x, -3) * (b.clamp(x + 3, 0, 6) * (1 / 6)),
+    "leaky_relu": lambda b, x, alpha: b.select(x > 0, x, alpha * x),
+    "clipped_relu": lambda b, x, alpha: b.clamp(x, 0, alpha),
+    "hardsigmoid": lambda b, x, alpha, beta: b.clamp(b.fma(x, alpha, beta), 0, 1),
+    "linear": lambda b, x, alpha, beta: b.fma(x, alpha, beta),
+    "clip": lambda b, x, alpha, beta: b.clamp(x, alpha, beta),
+}
+_LONG: dict[str, Callable[..., Value]] = {
+    "sigmoid": vm.sigmoid,
+    "softplus": lambda b, x: b.at_least(x, 0) + vm.log1p(b, vm.exp(b, -b.math("fabs", x))),
+    "gelu": lambda b, x: _gated(b, x, vm.normal_distribution(b, x)),
+    "gelu_tanh": _gelu_tanh,
+    "silu": lambda b, x: _gated(b, x, vm.sigmoid(b, x)),
+    "mish": _mish,
+    "elu": lambda b, x, alpha: b.select(x > 0, x, alpha * vm.expm1(b, b.at_most(x, 0))),
+    "tanh": lambda b, x, alpha, beta: beta * vm.tanh(b, alpha * x),
+    "power": _power,
+}
+
+
+def activate(b: Builder, name: str, x: Value, parameters: Sequence[Value]) -> Value:
+    """A long one becomes a function: inlined for each sum of a tile, it would take longer to compile than the rest."""
+    if name in _SHORT:
+        return _SHORT[name](b, x, *parameters)
+    if name not in b.module.functions:
+        function = Builder(b.module, name, [x.type] * (1 + len(parameters)), x.type)
+        function.give(_LONG[name](function, *function.parameters))
+    return b.call(x.type, b.address_of(b.module.functions[name]), x, *parameters)

@@ -1,0 +1,64 @@
+"""From the description of a kernel to code that can run: out of memory, from the disk, or newly compiled."""
+
+import ctypes
+import functools
+import mmap
+import os
+import threading
+from typing import Protocol
+
+from dnnkit.backends.cpu import code_cache
+from dnnkit.backends.cpu.builder import Module
+from dnnkit.core.errors import Unsupported
+
+MOST_LOADED = 1024  # beside those that a plan still holds
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+# LLVM is not thread-safe, and a child forked in the middle of a compilation would inherit its locks.
+_compiling = threading.RLock()
+os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+class Description(Protocol):
+    """Everything that a kernel is specialised on. It is hashable, and its repr keys the code cache."""
+
+    def generate(self) -> Module: ...
+
+    def __hash__(self) -> int: ...
+
+
+class Code:
+    """Executable memory, which is unmapped when the last reference goes."""
+
+    def __init__(self, entry: bytes) -> None:
+        functions, arguments, code = entry.split(b"\n", 2)
+        self._memory = mmap.mmap(-1, len(code), flags=mmap.MAP_PRIVATE)
+        self._memory.write(code)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        if libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(len(code)), mmap.PROT_READ | mmap.PROT_EXEC):
+            raise Unsupported(f"this system does not let generated code run: {os.strerror(ctypes.get_errno())}")
+        pairs = (function.split("=") for function in functions.decode().split())
+        self.functions = {name: start + int(offset) for name, offset in pairs}
+        self.arguments = arguments.decode().split()
+
+
+@functools.lru_cache(maxsize=MOST_LOADED, typed=True)
+def load(description: Description) -> Code:
+    with _compiling:
+        entry = code_cache.read(repr(description))
+        if entry is None:
+            entry = build(description)
+            code_cache.write(repr(description), entry)
+    return Code(entry)
+
+
+def build(description: Description) -> bytes:
+    """A line of functions, a line of arguments, then the machine code."""
+    from dnnkit.backends.cpu.compiler import compile_module
+    from dnnkit.backends.cpu.linker import link
+
+    module = description.generate()
+    code, functions = link(compile_module(module))
+    header = " ".join(f"{name}={offset}" for name, offset in functions.items()), " ".join(module.arguments), ""
+    return "\n".join(header).encode() + code

@@ -1,0 +1,75 @@
+"""Compiled kernels on disk. It holds machine code, so it trusts only its own user's files, and checks every byte.
+
+It is disposable: a bad entry is a miss, and a failed write is not an error.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import stat
+
+MOST_ENTRIES = 4096  # of 5 to 50 KB each; the oldest go first
+
+_SUFFIX = ".kernel"
+_DIGEST_BYTES = 32
+
+
+def folder() -> str:
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return os.path.join(os.path.expanduser(os.environ.get("DNNKIT_CACHE_DIR") or f"{caches}/dnnkit"), "cpu")
+
+
+def read(description: str) -> bytes | None:
+    key = _key(description)
+    try:
+        with open(os.path.join(folder(), key.hex() + _SUFFIX), "rb") as file:
+            status, entry = os.fstat(file.fileno()), file.read()
+    except OSError:
+        return None
+    private = status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    digest, payload = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
+    return payload if private and digest == _digest(key + payload) else None
+
+
+def write(description: str, payload: bytes) -> None:
+    import tempfile  # slow to import, and not needed on a hit
+
+    key, where = _key(description), folder()
+    with contextlib.suppress(OSError):
+        os.makedirs(where, mode=0o700, exist_ok=True)
+        handle, unfinished = tempfile.mkstemp(_SUFFIX, dir=where)
+        with open(handle, "wb") as file:
+            file.write(_digest(key + payload) + payload)
+        os.replace(unfinished, os.path.join(where, key.hex() + _SUFFIX))
+        _trim(where)
+
+
+def _trim(where: str) -> None:
+    entries = [entry for entry in os.scandir(where) if entry.name.endswith(_SUFFIX)]
+    if len(entries) > MOST_ENTRIES:
+        entries.sort(key=lambda entry: entry.stat().st_mtime)
+        for entry in entries[: len(entries) - MOST_ENTRIES * 3 // 4]:
+            os.remove(entry)
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+def _key(description: str) -> bytes:
+    return _digest(_generators_digest() + description.encode())
+
+
+@functools.cache
+def _generators_digest() -> bytes:
+    """Of the source that generates kernels, so that neither an upgrade nor an edit meets stale code."""
+    package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    digest = hashlib.sha256()
+    for layer in ("core", "backends", "ops"):
+        for parent, folders, names in os.walk(os.path.join(package, layer)):
+            folders[:] = sorted(set(folders) - {"__pycache__", "gpu"})
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(os.path.join(parent, name), "rb") as file:
+                    digest.update(file.read())
+    return digest.digest()

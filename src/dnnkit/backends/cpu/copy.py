@@ -1,0 +1,116 @@
+"""Copying a run of pixels between any two layouts, converting their type on the way.
+
+Channels that lie side by side move as vectors. Planar pixels move in blocks of four, transposed in registers.
+Anything else is gathered or scattered lane by lane.
+"""
+
+from typing import NamedTuple
+
+from dnnkit.backends.cpu import floats
+from dnnkit.backends.cpu.builder import Builder
+from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.core.dtypes import DType
+
+_BLOCK = 4
+
+
+class Pixels(NamedTuple):
+    """Strides are in bytes. Only one given as an int can select a faster path."""
+
+    start: Value
+    dtype: DType
+    pixel_stride: Index
+    channel_stride: Index
+
+    def at(self, pixel: Index, channel: Index = 0) -> Value:
+        return self.start + (pixel * self.pixel_stride + channel * self.channel_stride)
+
+    @property
+    def is_interleaved(self) -> bool:
+        return self.channel_stride == self.dtype.size
+
+    @property
+    def is_planar(self) -> bool:
+        return self.pixel_stride == self.dtype.size and not self.is_interleaved
+
+    def read(self, b: Builder, pixel: Index, channel: Index, count: int) -> Value:
+        """`count` channels of one pixel, as they are stored."""
+        type, first = floats.stored_type(self.dtype), self.at(pixel, channel)
+        if self.is_interleaved:
+            return b.load(type.times(count), first)
+        return b.vector([b.load(type, first + lane * self.channel_stride) for lane in range(count)])
+
+    def write(self, b: Builder, value: Value, pixel: Index, channel: Index) -> None:
+        first = self.at(pixel, channel)
+        if self.is_interleaved:
+            b.store(value, first)
+        else:
+            for lane in range(value.type.lanes):
+                b.store(b.lane(value, lane), first + lane * self.channel_stride)
+
+
+def copy_pixels(b: Builder, source: Pixels, target: Pixels, pixels: Index, channels: int) -> None:
+    lanes = b.target.lanes(source.dtype)
+    if channels % lanes and all(s.is_interleaved and s.pixel_stride == channels * s.dtype.size for s in (source, target)):
+        _copy_flat(b, source, target, b.index(pixels * channels))
+    elif (source.is_planar or target.is_planar) and pixels != 1:
+        for enough in b.either(b.index(pixels) >= _BLOCK):
+            (_copy_blocks if enough else _copy_singly)(b, source, target, b.index(pixels), channels)
+    else:
+        _copy_singly(b, source, target, pixels, channels)
+
+
+def fill_zeros(b: Builder, address: Value, dtype: DType, count: int) -> None:
+    for start, length in b.pieces(count, b.target.vector_bytes // dtype.size, unroll=4):
+        b.store(b.constant(floats.stored_type(dtype).times(length), 0), address + start * dtype.size)
+
+
+def _convert(b: Builder, value: Value, source: Pixels, target: Pixels) -> Value:
+    if source.dtype == target.dtype:
+        return value
+    whole = b.resize(value, b.target.lanes(source.dtype))
+    return b.resize(floats.narrow(b, target.dtype, floats.widen(b, source.dtype, whole)), value.type.lanes)
+
+
+def _move(b: Builder, source: Pixels, target: Pixels, pixel: Index, channel: Index, count: int) -> None:
+    target.write(b, _convert(b, source.read(b, pixel, channel, count), source, target), pixel, channel)
+
+
+def _copy_singly(b: Builder, source: Pixels, target: Pixels, pixels: Index, channels: int) -> None:
+    unroll = 4 if source.is_interleaved and target.is_interleaved else 1
+    with b.loop(pixels) as pixel:
+        for channel, count in b.pieces(channels, b.target.lanes(source.dtype), unroll=unroll):
+            _move(b, source, target, pixel, channel, count)
+
+
+def _copy_flat(b: Builder, source: Pixels, target: Pixels, elements: Value) -> None:
+    """The last vector steps back over the one before it, so there is no tail."""
+    lanes = b.target.lanes(source.dtype)
+    for enough in b.either(elements >= lanes):
+        count = lanes if enough else 1
+        with b.loop(elements, count) as start:
+            _move(b, source, target, 0, b.at_most(start, elements - count), count)
+
+
+def _copy_blocks(b: Builder, source: Pixels, target: Pixels, pixels: Value, channels: int) -> None:
+    for channel, count in b.pieces(channels, b.target.lanes(source.dtype)):
+        with b.loop(pixels, _BLOCK) as start:
+            first = b.at_most(start, pixels - _BLOCK)
+            if source.is_planar:
+                type, corner = floats.stored_type(source.dtype).times(_BLOCK), source.at(first, channel)
+                rows = _transpose(b, [b.load(type, corner + c * source.channel_stride) for c in range(count)])
+            else:
+                rows = [source.read(b, first + i, channel, count) for i in range(_BLOCK)]
+            rows = [_convert(b, row, source, target) for row in rows]
+            if target.is_planar:
+                corner = target.at(first, channel)
+                for c, column in enumerate(_transpose(b, rows)):
+                    b.store(column, corner + c * target.channel_stride)
+            else:
+                for i, row in enumerate(rows):
+                    target.write(b, row, first + i, channel)
+
+
+def _transpose(b: Builder, rows: list[Value]) -> list[Value]:
+    whole, width = b.concatenate(rows), rows[0].type.lanes
+    return [b.shuffle(whole, range(column, whole.type.lanes, width)) for column in range(width)]

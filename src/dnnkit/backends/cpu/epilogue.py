@@ -1,0 +1,61 @@
+"""The epilogue on vectors: out = alpha * activation(sum + residual) + beta * out. The sum holds the bias already."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from dnnkit.backends.cpu import floats
+from dnnkit.backends.cpu.activation import activate
+from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.values import Value
+from dnnkit.core.dtypes import DType
+from dnnkit.core.epilogue import Epilogue
+
+
+class Cell(NamedTuple):
+    """A vector of sums, and where it goes."""
+
+    total: Value
+    count: int  # the lanes that are stored
+    out: Value
+    residual: Value | None
+
+
+class EpilogueForm(NamedTuple):
+    """What a kernel is specialised on. The numbers themselves arrive at run time."""
+
+    activation: str
+    parameters: int
+    scales: bool
+    reads_out: bool
+
+    @classmethod
+    def of(cls, epilogue: Epilogue) -> Self:
+        return cls(epilogue.activation.name, len(_parameters(epilogue)), epilogue.alpha != 1, epilogue.beta != 0)
+
+    def emit(
+        self, b: KernelBuilder, cells: Sequence[Cell], out_dtype: DType, residual_dtype: DType | None = None
+    ) -> None:
+        """Finish and store the cells, in order. All reads come first, so two cells may share an address."""
+        type = cells[0].total.type
+        parameters = [b.real(f"activation.{index}", type) for index in range(self.parameters)]
+        results = []
+        for total, count, out, residual in cells:
+            if residual is not None and residual_dtype is not None:
+                total += floats.load(b, residual_dtype, residual, count)
+            result = activate(b, self.activation, total, parameters)
+            if self.scales:
+                result *= b.real("blend.alpha", type)
+            if self.reads_out:
+                result = b.fma(floats.load(b, out_dtype, out, count), b.real("blend.beta", type), result)
+            results.append(result)
+        for cell, result in zip(cells, results):
+            floats.store(b, out_dtype, result, cell.out, cell.count)
+
+
+def _parameters(epilogue: Epilogue) -> tuple[float, ...]:
+    return epilogue.activation.parameters + (epilogue.power_floor,) * (epilogue.activation.name == "power")
+
+
+def epilogue_arguments(epilogue: Epilogue) -> dict[str, float]:
+    named = {f"activation.{index}": value for index, value in enumerate(_parameters(epilogue))}
+    return named | {"blend.alpha": epilogue.alpha, "blend.beta": epilogue.beta}

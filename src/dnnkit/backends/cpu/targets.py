@@ -1,0 +1,87 @@
+"""The instruction sets that kernels are generated for, and which of them this machine has."""
+
+import functools
+import platform
+from typing import NamedTuple
+
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found,unused-ignore]
+
+from dnnkit.core import settings
+from dnnkit.core.dtypes import BFLOAT16, DType
+from dnnkit.core.errors import InvalidArgument, Unsupported
+
+
+class Target(NamedTuple):
+    """All that a generator knows of a processor. Tiles follow from the width and the number of its registers."""
+
+    name: str
+    architecture: str
+    cpu: str  # in LLVM's terms, as are the features
+    features: str
+    vector_bytes: int
+    registers: int
+    cache_bytes: int  # a core's second-level cache, as is usual with this instruction set
+    converts_float16: bool = True
+    bfloat16_dot: bool = False
+
+    def lanes(self, dtype: DType) -> int:
+        """The sums of that type in one vector."""
+        return self.vector_bytes // dtype.accumulator.size
+
+
+_AVX512 = Target("avx512", "x86_64", "x86-64-v4", "", 64, 32, 1 << 20)
+_NEON = Target("neon", "aarch64", "generic", "+neon,+reserve-x18", 16, 32, 1 << 20)
+
+# Each can run those before it.
+FAMILIES = {
+    "x86_64": (
+        Target("portable", "x86_64", "x86-64", "", 16, 16, 1 << 18, converts_float16=False),
+        Target("avx2", "x86_64", "x86-64-v3", "", 32, 16, 1 << 19),
+        _AVX512,
+        _AVX512._replace(name="avx512_bf16", features="+avx512bf16", bfloat16_dot=True),
+    ),
+    "aarch64": (
+        _NEON._replace(name="portable", registers=16, cache_bytes=1 << 18, converts_float16=False),
+        _NEON,
+        _NEON._replace(name="neon_bf16", features=f"{_NEON.features},+bf16", bfloat16_dot=True),
+    ),
+}
+
+
+def _family() -> tuple[Target, ...]:
+    architecture = platform.machine().replace("arm64", "aarch64")
+    if architecture not in FAMILIES:
+        raise Unsupported(f"CPU kernels need Linux or macOS on x86-64 or 64-bit Arm; this machine is {architecture}")
+    return FAMILIES[architecture]
+
+
+@functools.cache
+def _host_has(name: str) -> bool:
+    # NumPy has asked the processor already. Loading LLVM takes longer than a whole first call from the code cache.
+    if name.endswith("_bf16"):
+        import llvmlite.binding as llvm
+
+        features = llvm.get_host_cpu_features()
+        return bool(features.get("avx512bf16") or features.get("bf16"))
+    needs = {"avx2": ("AVX2", "FMA3", "F16C"), "avx512": ("AVX512_SKX",)}.get(name, ())
+    return all(__cpu_features__[feature] for feature in needs)
+
+
+def baseline() -> Target:
+    """What every processor of this architecture runs."""
+    return _family()[0]
+
+
+def available() -> list[Target]:
+    return [target for target in _family() if _host_has(target.name)]
+
+
+def current(dtype: DType = BFLOAT16) -> Target:
+    """The best target for that type that the host has and the settings allow."""
+    family, ceiling = _family(), settings.current().max_isa
+    names = [target.name for target in family]
+    if ceiling is not None:
+        if ceiling not in names:
+            raise InvalidArgument(f"max_isa must be one of {', '.join(names)} on this machine; got {ceiling!r}")
+        family = family[: names.index(ceiling) + 1]
+    return next(t for t in reversed(family) if (dtype == BFLOAT16 or not t.bfloat16_dot) and _host_has(t.name))
