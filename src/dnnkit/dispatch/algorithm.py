@@ -51,7 +51,7 @@ class Candidate:
 class Algorithm:
     """A method on one kind of device.
 
-    Its module is imported on first use. It has `candidates(problem, settings)`, which gives at least one Candidate,
+    Its module is imported on first use. It has `candidates(problem, settings)`, which gives the variants that fit,
     and may have `why_not(problem, settings)`, which gives the reason to decline a problem, or None.
     """
 

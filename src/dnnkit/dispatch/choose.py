@@ -27,6 +27,9 @@ def choose(algorithms: Sequence[Algorithm], name: str, problem: Problem, setting
             reasons.append(f"{algorithm.name} {reason}")
             continue
         candidates = algorithm.candidates(problem, settings)
+        if not candidates:
+            reasons.append(f"{algorithm.name} would need more scratch memory for one tile than a thread may have")
+            continue
         least = min(candidate.workspace_bytes for candidate in candidates)
         if limit is not None and least > limit:
             reasons.append(f"{algorithm.name} needs {least} bytes of workspace, and workspace_limit is {limit}")

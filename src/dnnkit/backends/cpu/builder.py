@@ -167,8 +167,9 @@ class Builder:
         """Bytes that last until the function returns, starting on a cache line."""
         return self.allocate(f"[{size} x i8], align 64")
 
-    def load(self, type: Type, address: Value) -> Value:
-        return self.emit(type, f"load {type}, {address}, align 1")
+    def load(self, type: Type, address: Value, *, again: bool = False) -> Value:
+        """With `again`, the compiler does not keep an earlier load of the same address in a register instead."""
+        return self.emit(type, f"load {'volatile ' * again}{type}, {address}, align 1")
 
     def store(self, value: Value, address: Value) -> None:
         self.emit(VOID, f"store {value}, {address}, align 1")

@@ -1,0 +1,115 @@
+"""Cutting the output channels into blocks, each as wide as a register tile, and the tiles that can serve a layer."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dnnkit.backends.cpu.builder import Builder
+from dnnkit.backends.cpu.gemm_tile import BroadcastTile, Tile, most_rows
+from dnnkit.backends.cpu.values import Value
+from dnnkit.core.dtypes import BFLOAT16
+from dnnkit.core.integers import ceil_div, even_share
+from dnnkit.ops.conv.cpu.group_tile import SpreadTile, SwapTile
+from dnnkit.ops.conv.cpu.layer import Layer
+
+
+class Blocking(NamedTuple):
+    """A bundle is the groups that share a vector, or one wider group. A slab is the bundles that are read together."""
+
+    tile: Tile
+    vectors: int
+    rows: int
+    lanes: int
+    groups: int
+    group_inputs: int
+    group_outputs: int
+    bundle_groups: int = 1
+
+    @property
+    def width(self) -> int:
+        """The lanes of a block."""
+        return self.vectors * self.lanes
+
+    @property
+    def input_bytes(self) -> int:
+        """Of the packed weights, for one input channel and tap of a block."""
+        return self.width * self.tile.operand.size
+
+    @property
+    def bundles(self) -> int:
+        return ceil_div(self.groups, self.bundle_groups)
+
+    @property
+    def bundle_inputs(self) -> int:
+        return self.bundle_groups * self.group_inputs
+
+    @property
+    def bundle_blocks(self) -> int:
+        return ceil_div(self.bundle_groups * self.group_outputs, self.width)
+
+    @property
+    def blocks(self) -> int:
+        return self.bundles * self.bundle_blocks
+
+    @property
+    def slab_bundles(self) -> int:
+        """Four vectors of inputs, so that a strided walk over the pixels takes whole cache lines."""
+        return even_share(self.bundles, 4 * self.lanes // self.bundle_inputs)
+
+    @property
+    def slab_inputs(self) -> int:
+        return min(self.slab_bundles * self.bundle_inputs, self.groups * self.group_inputs)
+
+    @property
+    def slab_blocks(self) -> int:
+        return self.slab_bundles * self.bundle_blocks
+
+    @property
+    def slabs(self) -> int:
+        return ceil_div(self.bundles, self.slab_bundles)
+
+    @property
+    def reads_past_inputs(self) -> bool:
+        """Whether a step's vector can reach past the last input channel. The lanes beyond it are never used."""
+        whole = self.bundle_inputs == self.lanes and self.groups % self.bundle_groups == 0
+        return not whole and not isinstance(self.tile, BroadcastTile)
+
+    @property
+    def name(self) -> str:
+        kind = type(self.tile).__name__.removesuffix("Tile").lower()
+        return f"{self.rows}x{self.width}" + (f" {kind}" if kind != "broadcast" else "")
+
+    def first_output(self, block: Value) -> Value:
+        bundle_outputs = self.bundle_groups * self.group_outputs
+        return block // self.bundle_blocks * bundle_outputs + block % self.bundle_blocks * self.width
+
+    def input_in_slab(self, block: Value) -> Value:
+        return block % self.slab_blocks // self.bundle_blocks * self.bundle_inputs
+
+    def outputs(self, b: Builder, block: Value) -> Iterator[int]:
+        """The block's output channels. The body is emitted once more if some blocks have fewer."""
+        if self.bundle_groups > 1:
+            return b.piece_length(block, self.groups * self.group_outputs, self.bundle_groups * self.group_outputs)
+        return b.piece_length(block % self.bundle_blocks, self.group_outputs, self.width)
+
+    def lane_counts(self, outputs: int) -> list[int]:
+        """How many of those each vector holds."""
+        return [min(self.lanes, outputs - start) for start in range(0, outputs, self.lanes)]
+
+
+def blockings(layer: Layer, *, steps: int, dot: bool) -> Iterator[Blocking]:
+    """`steps` is the taps that one sum runs over; `dot` is whether the operands may stay in bfloat16."""
+    target, lanes, inputs, outputs = layer.target, layer.lanes, layer.group_inputs, layer.group_outputs
+    shape, wide = (lanes, layer.groups, inputs, outputs), layer.dtype.accumulator
+
+    operand = BFLOAT16 if dot and target.bfloat16_dot and inputs % 2 == 0 else wide
+    needed = ceil_div(outputs, lanes)
+    for vectors in {min(needed, each) for each in ((2, 3, 4) if target.registers > 16 else (2,))}:
+        yield Blocking(BroadcastTile(operand), vectors, most_rows(target, vectors), *shape)
+
+    sharing = min(lanes // max(inputs, outputs), layer.groups)
+    if layer.groups > 1 and sharing and inputs == outputs and lanes % inputs == 0:
+        choices = [copies for copies in (1, 2, 4) if copies <= min(inputs, target.registers // 8)]
+        copies = min(choices, key=lambda copies: steps * (inputs // copies - 1) + 2 * (copies - 1))
+        yield Blocking(SwapTile(wide, inputs, copies), 1, most_rows(target, copies), *shape, sharing)
+    elif sharing > 1:
+        yield Blocking(SpreadTile(wide, inputs, outputs), 1, min(8, target.registers // 2 - 2), *shape, sharing)

@@ -1,0 +1,76 @@
+"""Cutting the output into boxes of pixels: some images, or some planes, some rows, or a part of one row."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
+
+from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.core.integers import ceil_div, even_share
+from dnnkit.ops.conv.cpu.layer import DIMENSIONS
+
+
+class Box(NamedTuple):
+    """One entry for each of DIMENSIONS."""
+
+    first: tuple[Index, ...]
+    size: tuple[Index, ...]
+
+    @classmethod
+    def numbered(cls, b: KernelBuilder, number: Value) -> Self:
+        """A box of the grid that `Grid.arguments` describes."""
+        places = unravel(number, [b.argument(f"boxes.{name}") for name in DIMENSIONS])
+        first = [place * b.argument(f"box.{name}") for place, name in zip(places, DIMENSIONS)]
+        left = [b.argument(f"outputs.{name}") - start for start, name in zip(first, DIMENSIONS)]
+        return cls(tuple(first), tuple(b.at_most(n, b.argument(f"box.{name}")) for n, name in zip(left, DIMENSIONS)))
+
+    @property
+    def pixels(self) -> Index:
+        images, depth, rows, columns = self.size
+        return images * depth * rows * columns
+
+
+def unravel(number: Value, counts: Sequence[Index]) -> list[Value]:
+    """Its digits, where the last count varies fastest."""
+    digits = []
+    for count in reversed(counts[1:]):
+        above = number // count
+        digits.append(number - above * count)
+        number = above
+    return [number, *reversed(digits)]
+
+
+class Grid(NamedTuple):
+    outputs: tuple[int, ...]
+    box: tuple[int, ...]
+
+    @classmethod
+    def cut(cls, outputs: Sequence[int], fits: Callable[[Sequence[int]], bool]) -> Self:
+        """The largest boxes that fit, or single pixels. A box grows outwards only once it holds whole inner ones."""
+        box = [1] * len(outputs)
+        for index in reversed(range(len(outputs))):
+            fitting, too_many = 1, max(outputs[index], 1) + 1
+            while too_many - fitting > 1:
+                box[index] = (fitting + too_many) // 2
+                fitting, too_many = (box[index], too_many) if fits(box) else (fitting, box[index])
+            box[index] = even_share(max(outputs[index], 1), fitting)
+            if fitting < outputs[index]:
+                break
+        return cls(tuple(outputs), tuple(box))
+
+    @property
+    def counts(self) -> list[int]:
+        return [ceil_div(outputs, size) for outputs, size in zip(self.outputs, self.box)]
+
+    @property
+    def boxes(self) -> int:
+        return math.prod(self.counts)
+
+    @property
+    def pixels(self) -> int:
+        """In a whole box."""
+        return math.prod(self.box)
+
+    def arguments(self) -> dict[str, int]:
+        sizes = {f"box.{name}": size for name, size in zip(DIMENSIONS, self.box)}
+        return sizes | {f"boxes.{name}": count for name, count in zip(DIMENSIONS, self.counts)}

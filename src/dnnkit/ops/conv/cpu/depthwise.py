@@ -1,0 +1,143 @@
+"""Depthwise convolution, read in place with one channel to a lane.
+
+A tile of a few rows and columns loads each of its inputs once, for all the outputs that use it, and runs through
+the channels before it moves on. A cell in the padding points at zeros. Memory bounds the speed, except in wide windows.
+"""
+
+import itertools
+import math
+from typing import NamedTuple
+
+from dnnkit.backends.cpu import floats
+from dnnkit.backends.cpu.builder import Module
+from dnnkit.backends.cpu.copy import fill_zeros
+from dnnkit.backends.cpu.gemm_tile import BroadcastTile
+from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.launch import Work
+from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.core.integers import ceil_div, even_share
+from dnnkit.core.settings import Settings
+from dnnkit.dispatch.algorithm import Candidate
+from dnnkit.ops.conv.cpu.binding import offer
+from dnnkit.ops.conv.cpu.blocking import Blocking
+from dnnkit.ops.conv.cpu.boxes import Box, Grid
+from dnnkit.ops.conv.cpu.destination import Destination, staged_arrays
+from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer, output_sizes
+from dnnkit.ops.conv.cpu.packing import Packing
+from dnnkit.ops.conv.problem import ConvProblem
+from dnnkit.ops.conv.cpu.knobs import K
+
+MOST_TAPS = 49  # the window is unrolled
+
+
+class Depthwise(NamedTuple):
+    layer: Layer
+    shape: tuple[int, ...]  # the outputs of a tile along each axis
+
+    @property
+    def slab(self) -> int:
+        """The channels of a task: few enough that their weights stay in the first-level cache."""
+        layer = self.layer
+        most = K("dwslab", 16 << 10) // (layer.taps * layer.target.vector_bytes)
+        return even_share(ceil_div(layer.groups, layer.lanes), most) * layer.lanes
+
+    @property
+    def slabs(self) -> int:
+        return ceil_div(self.layer.groups, self.slab)
+
+    @property
+    def cells(self) -> list[list[int]]:
+        """Along each axis, those that a tile reads, counted from its first."""
+        return [
+            sorted({output * window.stride + tap * window.dilation for output in range(n) for tap in range(window.taps)})
+            for n, window in zip(self.shape, self.layer.windows)
+        ]
+
+    def generate(self) -> Module:
+        b, layer = KernelBuilder(Module(self.layer.target)), self.layer
+        zeros = b.stack(self.slab * layer.dtype.size)
+        fill_zeros(b, zeros, layer.dtype, self.slab)
+        with b.tasks() as task:
+            box, slab = Box.numbered(b, task // self.slabs), task % self.slabs
+            destination = Destination.of(b, layer, box, slab * self.slab, self.slab)
+            images, depth, rows, columns = box.size
+            with (
+                b.loop(images) as image,
+                b.loop(depth) as plane,
+                b.loop(rows, self.shape[1]) as row,
+                b.loop(columns, self.shape[2]) as column,
+            ):
+                self._tile(b, destination, (image, plane, row, column), slab, zeros)
+        return b.module
+
+    def _tile(self, b: KernelBuilder, destination: Destination, corner: tuple[Value, ...], slab: Value, zeros: Value) -> None:
+        layer, box = self.layer, destination.box
+        x = layer.tensor(b, "x").moved([box.first[0] + corner[0]], destination.first_channel)
+        sources = [
+            {cell: layer.source(b, axis, layer.cell(b, axis, box.first[1 + axis] + corner[1 + axis]) + cell) for cell in cells}
+            for axis, cells in enumerate(self.cells)
+        ]
+        addresses = {}
+        for cell in itertools.product(*self.cells):
+            (plane, has_plane), (row, has_row), (column, has_column) = (each[c] for each, c in zip(sources, cell))
+            addresses[cell] = b.select(has_plane & has_row & has_column, x.moved([0, plane, row, column]).start, zeros)
+
+        # An output beyond the box lands on the box's last one, which is stored after it.
+        outputs = sorted(itertools.product(*map(range, self.shape)), reverse=True)
+        places = []
+        for output in outputs:
+            pixel = [b.at_most(first + step, size - 1) for first, step, size in zip(corner[1:], output, box.size[1:])]
+            places.append(destination.place([corner[0], *pixel]))
+
+        def vector(channel: Index, count: int) -> None:
+            sums = self._sums(b, addresses, destination.first_channel, channel, count)
+            destination.write(b, [destination.cell(sums[o], place, channel, count) for o, place in zip(outputs, places)])
+
+        channels, tail = b.at_most(layer.groups - slab * self.slab, self.slab), layer.groups % layer.lanes
+        whole = channels // layer.lanes * layer.lanes
+        with b.loop(whole, layer.lanes) as channel:
+            vector(channel, layer.lanes)
+        if tail:
+            with b.when(whole < channels):
+                vector(whole, tail)
+
+    def _sums(
+        self, b: KernelBuilder, addresses: dict[tuple[int, ...], Value], first: Index, channel: Index, count: int
+    ) -> dict[tuple[int, ...], Value]:
+        layer, type = self.layer, floats.sum_type(b, self.layer.dtype)
+        weights = b.array(ARRAYS.index("w")) + (first + channel) * (layer.taps * layer.dtype.accumulator.size)
+        sums = dict.fromkeys(itertools.product(*map(range, self.shape)), layer.load_bias(b, first + channel, count))
+        uses: dict[tuple[int, ...], list[tuple[tuple[int, ...], int]]] = {cell: [] for cell in addresses}
+        for output in sums:
+            for index, tap in enumerate(itertools.product(*(range(window.taps) for window in layer.windows))):
+                cell = tuple(o * w.stride + t * w.dilation for o, t, w in zip(output, tap, layer.windows))
+                uses[cell].append((output, index))
+        offset = channel * layer.dtype.size
+        for cell, address in addresses.items():
+            x = floats.load(b, layer.dtype, address + offset, count)
+            for output, index in uses[cell]:
+                sums[output] = b.fma(x, b.load(type, weights + index * layer.target.vector_bytes), sums[output])
+        return sums
+
+    def work(self, problem: ConvProblem, threads: int) -> Work:
+        """Boxes are cut in whole tiles."""
+        units, outputs = (1, *self.shape), output_sizes(problem)
+        tiles = [ceil_div(size, unit) for size, unit in zip(outputs, units)]
+        most = min(K("dwtiles", 64), ceil_div(math.prod(tiles) * self.slabs, 8 * threads))
+        grid = Grid(outputs, tuple(n * unit for n, unit in zip(Grid.cut(tiles, lambda box: math.prod(box) <= most).box, units)))
+        return Work(self, grid.boxes * self.slabs, grid.arguments(), {})
+
+
+def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
+    layer = Layer.of(problem)
+    is_depthwise = layer.group_inputs == layer.group_outputs == 1 and layer.groups > 1
+    if not is_depthwise or layer.taps > MOST_TAPS or not layer.x.interleaved or staged_arrays(layer):
+        return []
+    sums = 8 if layer.target.registers > 16 else 4
+    shape = K("dwshape", (1, 2, sums // 2) if layer.windows[1].taps > 1 else (1, 1, sums))
+    kernel, lanes = Depthwise(layer, shape), layer.lanes
+    blocking = Blocking(BroadcastTile(layer.dtype.accumulator), 1, 0, lanes, layer.groups, 1, 1, lanes)
+    loads = math.prod(map(len, kernel.cells)) / math.prod(shape)
+    cycles = problem.pixels * blocking.blocks * (max(layer.taps, loads) / 2 + 2)
+    variant, packing = f"depthwise {shape[1]}x{shape[2]}", Packing.of(problem.w, layer, blocking, 1)
+    return offer(problem, settings, variant, cycles, lambda threads: kernel.work(problem, threads), packing)

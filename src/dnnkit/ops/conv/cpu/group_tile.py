@@ -1,0 +1,87 @@
+"""Register tiles for groups narrower than a vector. Several groups share one, so no lane multiplies a zero.
+
+A step loads a pixel's inputs as one vector, and shuffles bring each input to the lanes of its group's outputs.
+The shuffles, which take slots from the multipliers, bound the speed.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dnnkit.backends.cpu import floats
+from dnnkit.backends.cpu.builder import Builder, Variable
+from dnnkit.backends.cpu.gemm_tile import Sums
+from dnnkit.backends.cpu.values import Value
+from dnnkit.core.dtypes import DType
+
+
+class SpreadTile(NamedTuple):
+    """For any group: each input in turn is copied to all the outputs of its group. One shuffle a multiply-add."""
+
+    operand: DType
+    step_inputs: int
+    group_outputs: int
+
+    def arrange(self, b: Builder, weights: Sequence[Value]) -> list[Value]:
+        return list(weights)
+
+    def start(self, b: Builder, initial: Sequence[Value]) -> list[Variable]:
+        return [b.variable(initial[0])]
+
+    def step(self, b: Builder, sums: Sums, inputs: Sequence[Value], weights: Value, vectors: int) -> None:
+        type = floats.sum_type(b, self.operand)
+        pixels = [b.load(type, address) for address in inputs]
+        for channel in range(self.step_inputs):
+            w = b.load(type, weights + channel * b.target.vector_bytes)
+            order = [(lane // self.group_outputs * self.step_inputs + channel) % type.lanes for lane in range(type.lanes)]
+            for (total,), x in zip(sums, pixels):
+                total.set(b.fma(b.shuffle(x, order), w, total.get()))
+
+    def finish(self, b: Builder, sums: Sequence[Variable]) -> list[Value]:
+        return [sums[0].get()]
+
+    def step_cycles(self, rows: int, vectors: int) -> float:
+        return self.step_inputs * max(rows * 0.9, 4.0)
+
+
+class SwapTile(NamedTuple):
+    """For square groups whose width is a power of two. As r runs over it, lane l ^ r visits every lane of l's group.
+
+    The low bits of r are applied to the sums instead of the inputs: a row keeps `copies` of them, each in its own
+    order, and adds them up at the end. So one shuffle serves `copies` multiply-adds.
+    """
+
+    operand: DType
+    step_inputs: int
+    copies: int
+
+    def arrange(self, b: Builder, weights: Sequence[Value]) -> list[Value]:
+        whole, lanes, width = b.concatenate(weights), weights[0].type.lanes, self.step_inputs
+        return [
+            b.shuffle(whole, [(lane ^ swap) % width * lanes + (lane ^ copy) for lane in range(lanes)])
+            for swap in range(0, width, self.copies)
+            for copy in range(self.copies)
+        ]
+
+    def start(self, b: Builder, initial: Sequence[Value]) -> list[Variable]:
+        # Adding to -0 changes nothing, so the compiler starts these with a plain product.
+        return [b.variable(initial[0]), *(b.variable(b.constant(initial[0].type, -0.0)) for _ in range(1, self.copies))]
+
+    def step(self, b: Builder, sums: Sums, inputs: Sequence[Value], weights: Value, vectors: int) -> None:
+        type = floats.sum_type(b, self.operand)
+        for swap in range(0, self.step_inputs, self.copies):
+            panel = [b.load(type, weights + (swap + copy) * b.target.vector_bytes) for copy in range(self.copies)]
+            for row, address in zip(sums, inputs):
+                x = _swapped(b, b.load(type, address, again=True), swap)
+                for total, w in zip(row, panel):
+                    total.set(b.fma(x, w, total.get()))
+
+    def finish(self, b: Builder, sums: Sequence[Variable]) -> list[Value]:
+        return [sum((_swapped(b, sums[copy].get(), copy) for copy in range(1, self.copies)), sums[0].get())]
+
+    def step_cycles(self, rows: int, vectors: int) -> float:
+        swaps = self.step_inputs // self.copies
+        return swaps * max(rows * self.copies / 2, 4.0) + (swaps - 1) * rows * 0.3 + self.step_inputs / 16
+
+
+def _swapped(b: Builder, x: Value, bits: int) -> Value:
+    return b.shuffle(x, [lane ^ bits for lane in range(x.type.lanes)]) if bits else x

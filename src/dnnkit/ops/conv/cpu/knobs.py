@@ -1,0 +1,3 @@
+values: dict = {}
+def K(name, default):
+    return values.get(name, default)

@@ -1,0 +1,166 @@
+"""A problem in two parts: what a kernel is specialised on, and the sizes and strides that reach it at run time."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from dnnkit.backends.cpu import floats, targets
+from dnnkit.backends.cpu.copy import Pixels
+from dnnkit.backends.cpu.epilogue import EpilogueForm, epilogue_arguments
+from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.core.dtypes import DType
+from dnnkit.core.spec import ArraySpec
+from dnnkit.ops.conv.problem import ConvProblem
+
+ARRAYS = ("x", "w", "bias", "residual", "out")
+DIMENSIONS = ("image", "depth", "row", "column")
+AXES = DIMENSIONS[1:]
+
+
+class Window(NamedTuple):
+    """The part of an axis that does not depend on the image."""
+
+    taps: int
+    stride: int
+    dilation: int
+
+    @property
+    def extent(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    def span(self, outputs: Index) -> Index:
+        """The cells from the first that so many outputs read to the last."""
+        return (outputs - 1) * self.stride + self.extent
+
+
+class Layout(NamedTuple):
+    dtype: DType
+    interleaved: bool  # whether a pixel's channels lie side by side
+    column_stride: int | None  # known if it is that of a dense array, which lets copies take a faster path
+
+    @classmethod
+    def of(cls, spec: ArraySpec) -> Self:
+        interleaved = spec.is_unit_stride(1)
+        dense = spec.dtype.size * (spec.shape[1] if interleaved else 1)
+        return cls(spec.dtype, interleaved, dense if spec.strides[-1] in (dense, 0) and spec.shape[-1] > 1 else None)
+
+
+class Tensor(NamedTuple):
+    """An array of images, as a kernel sees it. Strides are in bytes."""
+
+    start: Value
+    dtype: DType
+    strides: tuple[Index, ...]  # for each of DIMENSIONS
+    channel_stride: Index
+
+    def offset(self, pixel: Sequence[Index]) -> Index:
+        return sum((index * stride for index, stride in zip(pixel, self.strides)), 0)
+
+    def moved(self, pixel: Sequence[Index] = (), channel: Index = 0) -> "Tensor":
+        return self._replace(start=self.start + (self.offset(pixel) + channel * self.channel_stride))
+
+    def run(self, pixel: Sequence[Index], step: int = 1) -> Pixels:
+        """The pixels from that one on, along its row."""
+        return Pixels(self.moved(pixel).start, self.dtype, self.strides[-1] * step, self.channel_stride)
+
+
+class Layer(NamedTuple):
+    target: targets.Target
+    groups: int
+    group_inputs: int
+    group_outputs: int
+    windows: tuple[Window, ...]
+    padding_mode: str | None  # None if no padding is read
+    x: Layout
+    out: Layout
+    residual: Layout | None
+    bias: Layout | None
+    epilogue: EpilogueForm
+
+    @classmethod
+    def of(cls, problem: ConvProblem) -> Self:
+        # Any padding counts, read or not, so that the kernel does not depend on whether the image's size is odd.
+        padded = any(axis.before > 0 or axis.after > 0 for axis in problem.axes)
+        bias = problem.bias and Layout(problem.bias.dtype, problem.bias.is_unit_stride(0), None)
+        return cls(
+            targets.current(problem.dtype),
+            problem.groups,
+            problem.group_inputs,
+            problem.group_outputs,
+            tuple(Window(axis.window, axis.stride, axis.dilation) for axis in problem.volume),
+            problem.padding_mode if padded else None,
+            Layout.of(problem.x),
+            Layout.of(problem.out),
+            problem.residual and Layout.of(problem.residual),
+            bias,
+            EpilogueForm.of(problem.epilogue),
+        )
+
+    @property
+    def dtype(self) -> DType:
+        return self.x.dtype
+
+    @property
+    def lanes(self) -> int:
+        return self.target.lanes(self.dtype)
+
+    @property
+    def taps(self) -> int:
+        depth, row, column = self.windows
+        return depth.taps * row.taps * column.taps
+
+    def tensor(self, b: KernelBuilder, name: str) -> Tensor:
+        """x, out or residual."""
+        layout: Layout = getattr(self, name)
+        outer = (b.argument(f"{name}.{dimension}") for dimension in DIMENSIONS[:-1])
+        column = layout.column_stride or b.argument(f"{name}.column")
+        channel = layout.dtype.size if layout.interleaved else b.argument(f"{name}.channel")
+        return Tensor(b.array(ARRAYS.index(name)), layout.dtype, (*outer, column), channel)
+
+    def load_bias(self, b: KernelBuilder, channel: Index, count: int) -> Value:
+        if self.bias is None:
+            return b.constant(floats.sum_type(b, self.dtype), 0)
+        stride = self.bias.dtype.size if self.bias.interleaved else b.argument("bias.channel")
+        stored = Pixels(b.array(ARRAYS.index("bias")), self.bias.dtype, 0, stride).read(b, 0, channel, count)
+        return floats.widen(b, self.bias.dtype, b.resize(stored, self.lanes))
+
+    def cell(self, b: KernelBuilder, axis: int, output: Index) -> Value:
+        """Where the first tap of that output falls: outside the image, if in the padding."""
+        return output * self.windows[axis].stride - b.argument(f"before.{AXES[axis]}")
+
+    def source(self, b: KernelBuilder, axis: int, cell: Value) -> tuple[Value, Value]:
+        """The cell of the image that stands at `cell`, and whether there is one rather than a zero."""
+        size = b.argument(f"size.{AXES[axis]}")
+        if self.padding_mode in (None, "zeros"):
+            return cell, cell.in_range(size)
+        if self.padding_mode == "reflect":
+            cell = b.select(cell < 0, -cell, b.select(cell < size, cell, 2 * size - 2 - cell))
+        elif self.padding_mode == "circular":
+            period = b.argument(f"period.{AXES[axis]}")
+            cell += b.select(cell < 0, period, b.select(cell < size, 0, -period))
+        # That is all of "replicate". It also keeps a tile that overhangs the output from reading outside the image.
+        cell = b.clamp(cell, 0, size - 1)
+        return cell, cell.equals(cell)
+
+
+def volume_strides(spec: ArraySpec) -> tuple[int, ...]:
+    """Those of depth, row and column."""
+    return (0,) * (5 - len(spec.shape)) + spec.strides[2:]
+
+
+def output_sizes(problem: ConvProblem) -> tuple[int, ...]:
+    return problem.batch, *(axis.output for axis in problem.volume)
+
+
+def layer_arguments(problem: ConvProblem) -> dict[str, float]:
+    arguments = epilogue_arguments(problem.epilogue)
+    for name in ("x", "w", "residual", "out"):
+        if spec := getattr(problem, name):
+            strides = (*spec.strides[:2], *volume_strides(spec))
+            arguments |= {f"{name}.{each}": stride for each, stride in zip(("image", "channel", *AXES), strides)}
+    for name, axis in zip(AXES, problem.volume):
+        arguments |= {f"size.{name}": axis.size, f"before.{name}": axis.before, f"period.{name}": axis.period}
+    arguments |= {f"outputs.{name}": size for name, size in zip(DIMENSIONS, output_sizes(problem))}
+    if problem.bias:
+        arguments["bias.channel"] = problem.bias.strides[0]
+    return arguments

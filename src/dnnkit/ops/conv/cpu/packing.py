@@ -1,0 +1,147 @@
+"""The kernel that packs weights into the order in which tiles read them: [block][segment][tap][input][lane].
+
+A task transposes a piece of one block into scratch, so that output channels run along the lanes. There it is
+transformed, for Winograd, and then arranged for its tile. Writing the result to memory bounds the speed.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+from dnnkit.backends.cpu import floats
+from dnnkit.backends.cpu.builder import Module
+from dnnkit.backends.cpu.copy import Pixels, copy_pixels, fill_zeros
+from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.launch import Work
+from dnnkit.backends.cpu.targets import Target
+from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.core.dtypes import DType
+from dnnkit.core.integers import ceil_div
+from dnnkit.core.spec import ArraySpec
+from dnnkit.ops.conv.cpu import winograd_transforms
+from dnnkit.ops.conv.cpu.blocking import Blocking
+from dnnkit.ops.conv.cpu.layer import AXES, Layer
+
+
+class _Panel(NamedTuple):
+    """Weights in scratch: a row of output channels for each tap and input."""
+
+    start: Value
+    tap_stride: int
+    input_stride: int
+
+    def at(self, tap: Index, input: Index) -> Value:
+        return self.start + (tap * self.tap_stride + input * self.input_stride)
+
+
+class Packing(NamedTuple):
+    """Takes the arrays (w, packed). Equal ones make the same form, which `dk.pack` keeps."""
+
+    target: Target
+    dtype: DType
+    blocking: Blocking
+    window: tuple[int, ...]
+    innermost: str | None  # "taps" or "inputs", if those lie side by side in w
+    segment: int  # input channels
+    winograd: int  # the side of its output tile, or 0
+
+    @classmethod
+    def of(cls, w: ArraySpec, layer: Layer, blocking: Blocking, segment: int, winograd: int = 0) -> Self:
+        contiguous = w.strides[1:] == ArraySpec.dense(w.shape, tuple(range(len(w.shape))), w.dtype).strides[1:]
+        innermost = "taps" if contiguous else "inputs" if w.is_unit_stride(1) else None
+        window = tuple(each.taps for each in layer.windows)
+        return cls(layer.target, w.dtype, blocking._replace(rows=0), window, innermost, segment, winograd)
+
+    @property
+    def taps(self) -> int:
+        """As packed. Winograd has one for each point of its tile and each tap in depth, in that order."""
+        return (self.winograd + 2) ** 2 * self.window[0] if self.winograd else math.prod(self.window)
+
+    @property
+    def segments(self) -> int:
+        return ceil_div(self.blocking.group_inputs, self.segment)
+
+    @property
+    def segment_bytes(self) -> int:
+        return self.taps * self.segment * self.blocking.input_bytes
+
+    @property
+    def block_bytes(self) -> int:
+        return self.segments * self.segment_bytes
+
+    @property
+    def nbytes(self) -> int:
+        return self.blocking.blocks * self.block_bytes
+
+    @property
+    def cycles(self) -> float:
+        return self.nbytes / 8
+
+    @property
+    def _piece(self) -> int:
+        """The input channels of a task, which never straddle two segments."""
+        most = 64 if self.taps == 1 else 16
+        return math.gcd(most, self.segment) if self.segments > 1 else min(most, self.segment)
+
+    @property
+    def _pieces(self) -> int:
+        return ceil_div(self.blocking.group_inputs, self._piece)
+
+    @property
+    def _row_bytes(self) -> int:
+        return self.blocking.vectors * self.target.vector_bytes
+
+    def work(self, arguments: dict[str, float]) -> Work:
+        tap_bytes = self._piece * self._row_bytes
+        scratch = {"plain": math.prod(self.window) * tap_bytes, "transformed": bool(self.winograd) * self.taps * tap_bytes}
+        return Work(self, self.blocking.blocks * self._pieces, arguments, scratch)
+
+    def generate(self) -> Module:
+        b = KernelBuilder(Module(self.target))
+        with b.tasks() as task:
+            block, first = task // self._pieces, task % self._pieces * self._piece
+            inputs = b.at_most(self.blocking.group_inputs - first, self._piece)
+            panel = self._transpose(b, block, first, inputs)
+            if self.winograd:
+                panel = self._transform(b, panel, inputs)
+            place = first // self.segment * self.segment_bytes + first % self.segment * self.blocking.input_bytes
+            self._arrange(b, panel, inputs, b.array(1) + (block * self.block_bytes + place))
+        return b.module
+
+    def _transpose(self, b: KernelBuilder, block: Value, first: Value, inputs: Value) -> _Panel:
+        taps, row, size, wide = math.prod(self.window), self._row_bytes, self.dtype.size, self.dtype.accumulator
+        strides = (row, taps * row) if self.innermost == "taps" else (self._piece * row, row)
+        panel, output_stride = _Panel(b.scratch("plain"), *strides), b.argument("w.image")
+        start = b.array(0) + (self.blocking.first_output(block) * output_stride + first * b.argument("w.channel"))
+        for outputs in self.blocking.outputs(b, block):
+            if outputs < self.blocking.width:
+                fill_zeros(b, panel.start, wide, taps * self._piece * self.blocking.width)
+            if self.innermost == "taps":
+                source, target = Pixels(start, self.dtype, size, output_stride), Pixels(panel.start, wide, row, wide.size)
+                copy_pixels(b, source, target, inputs * taps, outputs)
+                continue
+            for depth, y, x in b.nest(self.window):
+                corner = sum((tap * b.argument(f"w.{name}") for tap, name in zip((depth, y, x), AXES)), start)
+                source = Pixels(corner, self.dtype, size if self.innermost else b.argument("w.channel"), output_stride)
+                tap = (depth * self.window[1] + y) * self.window[2] + x
+                copy_pixels(b, source, Pixels(panel.at(tap, 0), wide, row, wide.size), inputs, outputs)
+        return panel
+
+    def _transform(self, b: KernelBuilder, plain: _Panel, inputs: Value) -> _Panel:
+        type, depths = floats.sum_type(b, self.dtype), self.window[0]
+        result = _Panel(b.scratch("transformed"), self._piece * self._row_bytes, self._row_bytes)
+        for depth, input, vector in b.nest([depths, inputs, self.blocking.vectors]):
+            offset = vector * self.target.vector_bytes
+            source, target = plain.at(depth * 9, input) + offset, result.at(depth, input) + offset
+            window = [[b.load(type, source + (y * 3 + x) * plain.tap_stride) for x in range(3)] for y in range(3)]
+            for y, x, value in winograd_transforms.weights(b, self.winograd, window):
+                b.store(value, target + (y * (self.winograd + 2) + x) * depths * result.tap_stride)
+        return result
+
+    def _arrange(self, b: KernelBuilder, panel: _Panel, inputs: Value, packed: Value) -> None:
+        tile, type, vector_bytes = self.blocking.tile, floats.sum_type(b, self.dtype), self.target.vector_bytes
+        with b.loop(self.taps) as tap, b.loop(inputs, tile.step_inputs) as input:
+            source, target = panel.at(tap, input), packed + (tap * self.segment + input) * self.blocking.input_bytes
+            for offset in range(0, self._row_bytes, vector_bytes):
+                rows = [b.load(type, source + (i * panel.input_stride + offset)) for i in range(tile.step_inputs)]
+                for index, value in enumerate(tile.arrange(b, rows)):
+                    b.store(value, target + (index * self._row_bytes + offset))

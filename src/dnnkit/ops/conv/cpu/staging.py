@@ -1,0 +1,112 @@
+"""Copying the inputs of a box into scratch: padded, channels-last and in the tile's type, so tiles have no edge cases.
+
+An axis is staged either as the span of cells that the box reads, or unfolded, with each output's taps apart.
+The order is [image][depth][row][column][unfolded taps][channel], so unfolding every axis gives rows of patches.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dnnkit.backends.cpu.copy import Pixels, copy_pixels, fill_zeros
+from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.core.dtypes import DType
+from dnnkit.ops.conv.cpu.boxes import Box
+from dnnkit.ops.conv.cpu.layer import Layer, Tensor
+
+
+class Inputs(NamedTuple):
+    """Where a box's inputs are. `pixels` moves by outputs, to the first tap of each."""
+
+    pixels: Tensor
+    tap_strides: tuple[Index, ...]
+
+
+def in_place(b: KernelBuilder, layer: Layer, box: Box, first_channel: Index) -> Inputs:
+    """For a layer that reads no padding."""
+    x = layer.tensor(b, "x").moved(_corner(b, layer, box), first_channel)
+    steps = (x.strides[0], *(stride * window.stride for stride, window in zip(x.strides[1:], layer.windows)))
+    taps = tuple(stride * window.dilation for stride, window in zip(x.strides[1:], layer.windows))
+    return Inputs(x._replace(strides=steps), taps)
+
+
+def _corner(b: KernelBuilder, layer: Layer, box: Box) -> list[Index]:
+    return [box.first[0], *(layer.cell(b, axis, first) for axis, first in enumerate(box.first[1:]))]
+
+
+class Staging(NamedTuple):
+    layer: Layer
+    dtype: DType
+    channels: int  # the room for them in each cell
+    unfolded: tuple[bool, ...]
+
+    @property
+    def _inner(self) -> list[int]:
+        """For each axis, the taps that are kept apart."""
+        return [window.taps if unfolded else 1 for window, unfolded in zip(self.layer.windows, self.unfolded)]
+
+    def _outer(self, size: Sequence[Index]) -> list[Index]:
+        axes = zip(size[1:], self.layer.windows, self.unfolded)
+        return [size[0], *(outputs if unfolded else window.span(outputs) for outputs, window, unfolded in axes)]
+
+    def _strides(self, size: Sequence[Index]) -> list[Index]:
+        """Of the four outer dimensions, then of the three inner ones."""
+        strides: list[Index] = [self.channels * self.dtype.size]
+        for count in reversed([*self._outer(size)[1:], *self._inner]):
+            strides.insert(0, strides[0] * count)
+        return strides
+
+    def nbytes(self, size: Sequence[int]) -> int:
+        return math.prod(self._outer(size) + self._inner) * self.channels * self.dtype.size  # type: ignore[arg-type,return-value]
+
+    def inputs(self, b: KernelBuilder, box: Box) -> Inputs:
+        """Where `stage` puts them."""
+        image, *strides = self._strides(box.size)
+        steps, taps = [image], []
+        for outer, inner, window, unfolded in zip(strides[:3], strides[3:], self.layer.windows, self.unfolded):
+            steps.append(outer if unfolded else outer * window.stride)
+            taps.append(inner if unfolded else outer * window.dilation)
+        return Inputs(Tensor(b.scratch("staged"), self.dtype, tuple(steps), self.dtype.size), tuple(taps))
+
+    def stage(self, b: KernelBuilder, box: Box, first_channel: Index, channels: int) -> None:
+        layer, outer, strides = self.layer, self._outer(box.size), self._strides(box.size)
+        x, corner = layer.tensor(b, "x").moved(channel=first_channel), _corner(b, layer, box)
+        steps = [window.stride if unfolded else 1 for window, unfolded in zip(layer.windows, self.unfolded)]
+        for image, depth, row, *taps in b.nest([*outer[:3], *self._inner]):
+            cells = [
+                taps[axis] * layer.windows[axis].dilation + place * steps[axis] + corner[1 + axis]
+                for axis, place in enumerate((depth, row, 0))
+            ]
+            (plane, has_plane), (line, has_line) = layer.source(b, 0, cells[0]), layer.source(b, 1, cells[1])
+            places: list[Index] = [image, depth, row, 0, *taps]
+            start = sum((place * stride for place, stride in zip(places, strides)), b.scratch("staged"))
+            self._stage_row(
+                b,
+                x.moved([corner[0] + image, plane, line]),
+                has_plane & has_line,
+                Pixels(start, self.dtype, strides[3], self.dtype.size),
+                (cells[2], steps[2], b.index(outer[3])),
+                channels,
+            )
+
+    def _stage_row(
+        self, b: KernelBuilder, row: Tensor, exists: Value, target: Pixels, cells: tuple[Value, int, Value], channels: int
+    ) -> None:
+        """`cells` are the first, the step and the count. Those inside the image go as one run, and the others singly."""
+        first, step, count = cells
+
+        def cells_before(column: Index) -> Value:
+            return b.at_most((b.at_least(column - first, 0) + (step - 1)) // step, count)
+
+        low = cells_before(0)
+        inside = b.select(exists, cells_before(b.argument("size.column")) - low, 0)
+        source = row.run([0, 0, 0, first + low * step], step)
+        copy_pixels(b, source, target._replace(start=target.at(low)), inside, channels)
+        with b.loop(count - inside) as outside:
+            index = outside + b.select(outside < low, 0, inside)
+            if self.layer.padding_mode in (None, "zeros"):
+                fill_zeros(b, target.at(index), self.dtype, channels)
+            else:
+                column, _ = self.layer.source(b, 2, first + index * step)
+                copy_pixels(b, row.run([0, 0, 0, column]), target._replace(start=target.at(index)), 1, channels)

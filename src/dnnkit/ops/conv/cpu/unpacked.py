@@ -1,0 +1,106 @@
+"""Direct convolution with no workspace at all, for a low `workspace_limit` and for windows too large to stage.
+
+Output channels run along the lanes. Each step gathers a vector of weights from where the caller keeps them and uses
+it for a tile of pixels; the gathers bound the speed. Sums are in float64, since nothing else limits their length.
+"""
+
+from typing import NamedTuple
+
+from dnnkit.backends.cpu import floats
+from dnnkit.backends.cpu.builder import Module
+from dnnkit.backends.cpu.copy import Pixels
+from dnnkit.backends.cpu.epilogue import Cell
+from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.launch import Work
+from dnnkit.backends.cpu.values import F64, Value
+from dnnkit.core.integers import ceil_div
+from dnnkit.core.settings import Settings
+from dnnkit.dispatch.algorithm import Candidate
+from dnnkit.ops.conv.cpu.binding import offer
+from dnnkit.ops.conv.cpu.boxes import unravel
+from dnnkit.ops.conv.cpu.layer import ARRAYS, AXES, DIMENSIONS, Layer, output_sizes
+from dnnkit.ops.conv.problem import ConvProblem
+
+_COLUMNS = 6  # of a tile
+
+
+class Unpacked(NamedTuple):
+    layer: Layer
+
+    @property
+    def group_blocks(self) -> int:
+        return ceil_div(self.layer.group_outputs, self.layer.lanes)
+
+    def generate(self) -> Module:
+        b, layer = KernelBuilder(Module(self.layer.target)), self.layer
+        with b.tasks() as task:
+            sizes = [b.argument(f"outputs.{name}") for name in DIMENSIONS]
+            *row, tile, group, block = unravel(task, [*sizes[:3], b.argument("tiles"), layer.groups, self.group_blocks])
+            first = group * layer.group_outputs + block * layer.lanes
+            columns = [b.at_most(tile * _COLUMNS + index, sizes[3] - 1) for index in range(_COLUMNS)]
+            for count in b.piece_length(block, layer.group_outputs, layer.lanes):
+                totals = self._sums(b, row, columns, group, first, count)
+                self._finish(b, totals, row, columns, first, count)
+        return b.module
+
+    def _sums(
+        self, b: KernelBuilder, row: list[Value], columns: list[Value], group: Value, first: Value, count: int
+    ) -> list[Value]:
+        layer, bias = self.layer, self.layer.load_bias(b, first, count)
+        double = bias.type.of(F64)
+        x = layer.tensor(b, "x").moved(row[:1], group * layer.group_inputs)
+        sums = [b.variable(b.convert(bias, double)) for _ in columns]
+
+        def read(pixels: Pixels, pixel: Value | int, channel: Value, count: int) -> Value:
+            stored = b.resize(pixels.read(b, pixel, channel, count), layer.lanes)
+            return b.convert(floats.widen(b, layer.dtype, stored), double)
+
+        for taps in b.nest([window.taps for window in layer.windows]):
+
+            def source(axis: int, output: Value, taps: tuple[Value, ...] = taps) -> tuple[Value, Value]:
+                return layer.source(b, axis, layer.cell(b, axis, output) + taps[axis] * layer.windows[axis].dilation)
+
+            (plane, has_plane), (line, has_line) = source(0, row[1]), source(1, row[2])
+            cells = [(cell, has_plane & has_line & inside) for cell, inside in (source(2, each) for each in columns)]
+            start = sum((tap * b.argument(f"w.{name}") for tap, name in zip(taps, AXES)), b.array(ARRAYS.index("w")))
+            weights = Pixels(start, layer.dtype, b.argument("w.channel"), b.argument("w.image"))
+            # A cell in the padding reads the group's first pixel instead, and drops it.
+            inputs = [x.run([0, *(b.select(inside, i, 0) for i in (plane, line, cell))]) for cell, inside in cells]
+            with b.loop(layer.group_inputs) as channel:
+                w = read(weights, channel, first, count)
+                for total, pixel, (_, inside) in zip(sums, inputs, cells):
+                    value = b.select(inside, b.lane(read(pixel, 0, channel, 1), 0), 0)
+                    total.set(b.fma(b.broadcast(value, layer.lanes), w, total.get()))
+        return [b.convert(total.get(), bias.type) for total in sums]
+
+    def _finish(
+        self, b: KernelBuilder, totals: list[Value], row: list[Value], columns: list[Value], first: Value, count: int
+    ) -> None:
+        """The epilogue works on the stack, where channels are side by side whatever the caller's layout."""
+        layer, type = self.layer, floats.stored_type(self.layer.dtype).times(count)
+
+        def fetched(name: str, column: Value, *, read: bool) -> Value:
+            slot = b.stack(layer.target.vector_bytes)
+            if read:
+                b.store(layer.tensor(b, name).run(row).read(b, column, first, count), slot)
+            return slot
+
+        cells = [
+            Cell(total, count, fetched("out", column, read=layer.epilogue.reads_out), None)
+            for total, column in zip(totals, columns)
+        ]
+        if layer.residual:
+            cells = [cell._replace(residual=fetched("residual", c, read=True)) for cell, c in zip(cells, columns)]
+        layer.epilogue.emit(b, cells, layer.dtype, layer.dtype)
+        for cell, column in zip(cells, columns):
+            layer.tensor(b, "out").run(row).write(b, b.load(type, cell.out), column, first)
+
+
+def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
+    kernel = Unpacked(layer := Layer.of(problem))
+    images, depth, rows, columns = output_sizes(problem)
+    tiles = ceil_div(columns, _COLUMNS)
+    tasks = images * depth * rows * tiles * layer.groups * kernel.group_blocks
+    cycles = tasks * (layer.taps * (layer.group_inputs * (layer.lanes + 3 * _COLUMNS) + 40) + 200)
+    # Its estimate never wins against a kernel that fits, so small images do not compile a variant of their own.
+    return offer(problem, settings, "unpacked", cycles + 1e7, lambda _: Work(kernel, tasks, {"tiles": tiles}, {}), None)
