@@ -172,7 +172,7 @@ def test_sides_take_turns_in_a_rotating_order(monkeypatch):
     timings = race.race(calls, bench, cold=False)
 
     assert bench.turns == [a, b, c, b, c, a, c, a, b]
-    assert [(timing.seconds, timing.spread) for timing in timings] == [(2, 0.5), (4, 0), (5, 0)]
+    assert [(each.seconds, each.fastest, each.spread) for each in timings] == [(2, 1, 0.5), (4, 4, 0), (5, 5, 0)]
 
 
 def test_settling_lasts_until_other_threads_stop_using_time(monkeypatch):

@@ -125,7 +125,8 @@ def _time(sides: list[tuple[Outcome, Call]], dtype: DType, bench: Bench, *, cold
     timings = race([*calls, probe[0]] if probe else calls, bench, cold=cold)
     for (outcome, _), timing in zip(sides, timings):
         outcome.seconds, outcome.spread, outcome.launch_seconds = timing.seconds, timing.spread, timing.launch_seconds
-    return probe[1] / timings[-1].seconds if probe else bench.peak_flops(dtype)
+    # The probe counts by its fastest call: a ceiling that noise has lowered would flatter every side.
+    return probe[1] / timings[-1].fastest if probe else bench.peak_flops(dtype)
 
 
 def _add_rates(rows: list[Row], problem: Problem, peak: float, bandwidth: float) -> None:

@@ -17,6 +17,7 @@ SECONDS_A_SIDE = 0.5  # past which the fewest rounds will do
 @dataclass(frozen=True)
 class Timing:
     seconds: float  # the median
+    fastest: float
     spread: float  # half the interquartile range, as a share of the median
     launch_seconds: float | None
 
@@ -40,4 +41,4 @@ def race(calls: Sequence[Call], bench: Bench, *, cold: bool) -> list[Timing]:
 
 def _timing(samples: list[float], launch_seconds: float | None) -> Timing:
     low, median, high = np.quantile(samples, (0.25, 0.5, 0.75)).tolist()
-    return Timing(median, (high - low) / 2 / median, launch_seconds)
+    return Timing(median, min(samples), (high - low) / 2 / median, launch_seconds)
