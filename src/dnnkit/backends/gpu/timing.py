@@ -28,7 +28,7 @@ def device_seconds(call: Callable[[], object], *, cold: bool) -> float:
 
 def launch_seconds(call: Callable[[], object]) -> float:
     """The host time of one `call`: the median over bursts too short to fill the device's queue."""
-    samples = []
+    samples: list[float] = []
     deadline = time.perf_counter() + 0.05
     while len(samples) < 3 or (len(samples) < 15 and time.perf_counter() < deadline):
         torch.cuda.synchronize()

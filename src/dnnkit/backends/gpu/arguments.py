@@ -1,0 +1,76 @@
+"""A kernel's arguments, described without any array.
+
+An argument is a Pointer, a Scalar, a TensorMap, a tuple (named or not) of arguments, or a constant. Constants are
+compiled in, and the rest reach the kernel at run time. Triton specialises on nothing else, so it cannot recompile
+because a size happens to be 1 or a multiple of 16.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from dnnkit.core.dtypes import DType
+
+TRITON_TYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
+
+VECTOR_BYTES = 16  # the widest load
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    slot: int  # which of the call's addresses it takes
+    dtype: DType
+    aligned: bool  # to VECTOR_BYTES
+
+    @property
+    def type(self) -> str:
+        return f"*{TRITON_TYPES[self.dtype.name]}"
+
+    @property
+    def multiple(self) -> int:
+        return VECTOR_BYTES if self.aligned else self.dtype.size
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    type: str  # i32, i64, fp32 or fp64
+    value: float
+    multiple: int = 1  # a divisor that the compiler may rely on
+
+
+@dataclass(frozen=True, slots=True)
+class TensorMap:
+    """An array as Hopper's copy engine sees it, outermost dimension first.
+
+    One copy moves a box of it. Outside the array a copy reads zeros and writes nothing. The kernel knows only the
+    box's last extent and its number of rows, so boxes of other proportions need no new kernel.
+    """
+
+    slot: int
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes; the last is the size of an element
+    box: tuple[int, ...]  # the elements that one copy moves along each dimension
+    spacing: tuple[int, ...]  # the distances between them
+    type: str  # as Gluon spells it
+    multiple: int = 1
+
+
+Runtime = Pointer | Scalar | TensorMap
+
+
+def leaves(argument: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """Everything within nested tuples, in order, each with the indices that lead to it."""
+    if isinstance(argument, tuple):
+        for index, part in enumerate(argument):
+            yield from leaves(part, (*path, index))
+    else:
+        yield path, argument
+
+
+def map_leaves(function: Callable[[Any], Any], argument: Any) -> Any:
+    """The same nest of tuples, with `function` applied to everything within."""
+    if not isinstance(argument, tuple):
+        return function(argument)
+    parts = [map_leaves(function, part) for part in argument]
+    return type(argument)(*parts) if hasattr(argument, "_fields") else tuple(parts)

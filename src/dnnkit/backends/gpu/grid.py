@@ -1,0 +1,56 @@
+"""How many programs a kernel runs, how they are numbered, and how wide their integers are."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+
+from dnnkit.backends.gpu.arguments import Scalar
+from dnnkit.backends.gpu.card import Card
+from dnnkit.core.integers import ceil_div
+
+ROW = 1 << 22  # programs along the first dimension of a grid; AMD allows 2**32 threads there
+
+# Half the range of a 32-bit integer, which leaves room for the lanes of a tile that overhang an array.
+_NARROW_LIMIT = 1 << 30
+
+
+class Grid(NamedTuple):
+    """Every kernel has one, as its argument `grid`, and calls `begin` before it touches memory."""
+
+    wide: Any  # whether indices and offsets are 64-bit
+    chained: Any  # whether the kernel may start while the one before it on the stream is ending
+
+    def integer(self, value: int, multiple: int = 1) -> Scalar:
+        return Scalar("i64" if self.wide else "i32", value, multiple)
+
+
+def is_wide(magnitudes: Iterable[int]) -> bool:
+    """`magnitudes` are the largest counts, coordinates and offsets that a kernel computes."""
+    return max(magnitudes) >= _NARROW_LIMIT
+
+
+def grid_for(card: Card, magnitudes: Iterable[int]) -> Grid:
+    return Grid(wide=is_wide(magnitudes), chained=card.generation >= 9)
+
+
+def dimensions(programs: int) -> tuple[int, int, int]:
+    """A grid of at least that many programs. Those past the count must find that their tile is empty."""
+    rows = ceil_div(programs, ROW)
+    return ceil_div(programs, rows), rows, 1
+
+
+@triton.jit
+def begin(grid: Grid) -> tl.tensor:
+    """Wait until earlier work on the stream is complete, and give this program's number."""
+    if grid.chained:
+        tl.inline_asm_elementwise(
+            "griddepcontrol.wait; griddepcontrol.launch_dependents; // $0", "=r", [], tl.int32, is_pure=False, pack=1
+        )
+    return as_index(tl.program_id(1), grid) * tl.num_programs(0) + tl.program_id(0)
+
+
+@triton.jit
+def as_index(value: tl.tensor, grid: Grid) -> tl.tensor:
+    return tl.cast(value, tl.int64 if grid.wide else tl.int32)

@@ -1,0 +1,70 @@
+"""From a Program to a function that queues it on the caller's current stream, and reports faults."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from dnnkit.backends.gpu import grid
+from dnnkit.backends.gpu.arguments import Pointer, Scalar, map_leaves
+from dnnkit.backends.gpu.card import Card
+from dnnkit.backends.gpu.cuda import CudaLauncher
+from dnnkit.backends.gpu.program import Program
+from dnnkit.core.errors import DeviceError
+
+Launch = Callable[[Sequence[int]], None]  # takes the addresses that the program's slots refer to
+
+
+def prepare(program: Program, card: Card, *, call: str, debug: bool) -> Launch:
+    """Compile and load `program`. `call` describes it in errors."""
+    try:
+        launcher = CudaLauncher(program, card) if card.backend == "cuda" else TritonLauncher(program, card)
+    except DeviceError as error:
+        raise DeviceError(f"{error}, while loading the kernel of `{call}`") from None
+    current_stream, index = torch._C._cuda_getCurrentRawStream, card.index
+
+    def launch(addresses: Sequence[int]) -> None:
+        try:
+            launcher(addresses, current_stream(index))
+        except RuntimeError as error:
+            raise fault(error, call) from None
+
+    def launch_and_wait(addresses: Sequence[int]) -> None:
+        _wait(index, f"before `{call}`, in earlier work")
+        launch(addresses)
+        _wait(index, f"in `{call}`")
+
+    return launch_and_wait if debug else launch
+
+
+def fault(error: RuntimeError, call: str) -> DeviceError:
+    """A device reports a fault to whatever is launched next."""
+    reason = str(error).splitlines()[0]
+    return DeviceError(f"{reason}, on launching `{call}`. An earlier call may be at fault; DNNKIT_DEBUG=1 finds which")
+
+
+class TritonLauncher:
+    """Queues one program through Triton's runtime, which serves any vendor at a higher cost a call."""
+
+    def __init__(self, program: Program, card: Card) -> None:
+        self._arguments, self._index = program.ordered, card.index
+        with torch.cuda.device(card.index):
+            self._launch = program.compile(card)[grid.dimensions(program.count)]
+
+    def __call__(self, addresses: Sequence[int], stream: int) -> None:
+        def value(argument: Any) -> Any:
+            if isinstance(argument, Pointer):
+                return addresses[argument.slot]
+            return argument.value if isinstance(argument, Scalar) else argument
+
+        with torch.cuda.device(self._index):
+            self._launch(*map_leaves(value, self._arguments), stream=stream)
+
+
+def _wait(index: int, where: str) -> None:
+    try:
+        with torch.cuda.device(index):
+            if not torch.cuda.is_current_stream_capturing():  # Waiting would break the capture, and nothing runs yet.
+                torch.cuda.current_stream().synchronize()
+    except RuntimeError as error:
+        raise DeviceError(f"{str(error).splitlines()[0]}, {where}") from error

@@ -1,0 +1,81 @@
+"""A kernel with its arguments, and its compilation for a card, which needs no card."""
+
+import functools
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from dnnkit.backends.gpu.arguments import Runtime, leaves, map_leaves
+from dnnkit.backends.gpu.card import Card
+from dnnkit.core.errors import Unsupported
+
+MOST_COMPILED = 512  # kernels kept in memory; Triton keeps them all on disk
+
+_compiling = threading.Lock()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    kernel: Any  # a Triton or Gluon function
+    arguments: dict[str, Any]  # by name; see arguments.py
+    count: int  # of instances to run
+    warps: int
+    stages: int = 1  # of Triton's software pipeline
+
+    @property
+    def ordered(self) -> tuple[Any, ...]:
+        return tuple(self.arguments[name] for name in self.kernel.arg_names)
+
+    @property
+    def specialisation(self) -> tuple[Any, ...]:
+        """All that the machine code depends on: programs that agree in it share one compiled kernel."""
+        return self.kernel, map_leaves(_without_value, self.ordered), self.warps, self.stages
+
+    def compile(self, card: Card) -> Any:
+        """Triton's CompiledKernel."""
+        with _compiling:
+            compiled = _compile(card, *self.specialisation)
+        if compiled.metadata.shared > card.shared_bytes:
+            raise Unsupported(
+                f"{compiled.name} needs {compiled.metadata.shared} bytes of shared memory,"
+                f" and the card has {card.shared_bytes}"
+            )
+        return compiled
+
+
+@dataclass(frozen=True, slots=True)
+class _Parameter:
+    """What the compiler knows of a run-time argument."""
+
+    type: str
+    multiple: int
+
+
+def _without_value(argument: Any) -> Any:
+    return _Parameter(argument.type, argument.multiple) if isinstance(argument, Runtime) else argument
+
+
+@functools.lru_cache(maxsize=MOST_COMPILED)
+def _compile(card: Card, kernel: Any, arguments: tuple[Any, ...], warps: int, stages: int) -> Any:
+    types = map_leaves(lambda leaf: leaf.type if isinstance(leaf, _Parameter) else "constexpr", arguments)
+    constants, hints = {}, {}
+    for path, leaf in leaves(arguments):
+        if not isinstance(leaf, _Parameter):
+            constants[path] = leaf
+        elif leaf.multiple > 1:
+            hints[path] = [["tt.divisibility", leaf.multiple]]
+
+    source = ASTSource
+    if kernel.is_gluon():
+        from triton.experimental.gluon._runtime import GluonASTSource
+
+        source = GluonASTSource
+    return triton.compile(
+        source(kernel, dict(zip(kernel.arg_names, types)), constants, hints),
+        target=GPUTarget(card.backend, card.architecture, card.warp_size),
+        options={"num_warps": warps, "num_stages": stages, "enable_fp_fusion": True},
+    )

@@ -1,0 +1,178 @@
+"""Implicit GEMM through pointers, for any problem.
+
+A program multiplies a tile of pixels by a tile of one group's filters. Its rows of the im2col matrix are gathered
+from the image a block at a time, with padding as masked loads. Wide layers are bound by the tensor cores and by the
+address arithmetic between their steps; narrow ones by the gather, which reads each input once for every tap.
+"""
+
+import functools
+from dataclasses import dataclass
+
+import triton
+import triton.language as tl
+
+from dnnkit.backends.gpu import cost, views
+from dnnkit.backends.gpu.arguments import VECTOR_BYTES
+from dnnkit.backends.gpu.card import Card
+from dnnkit.backends.gpu.epilogue import finish_and_store, load_bias
+from dnnkit.backends.gpu.grid import Grid, as_index, begin
+from dnnkit.backends.gpu.program import Program
+from dnnkit.backends.gpu.window import split_pixel, split_tap, under_tap
+from dnnkit.core.integers import ceil_div
+from dnnkit.core.settings import Settings
+from dnnkit.ops.conv.gpu.layer import Layer, layer_arguments
+from dnnkit.ops.conv.gpu.variant import Variant
+from dnnkit.ops.conv.problem import ConvProblem
+
+
+@dataclass(frozen=True, slots=True)
+class _Unit:
+    """What does the multiplying."""
+
+    precision: str
+    operations_per_ns: float  # that this kernel gets from it
+    depth: int  # of the reduction in one step, at most
+    shapes: tuple[tuple[int, int], ...]  # of the tiles that suit it: pixels, filters
+
+
+_WIDE_SHAPES = ((128, 128), (128, 64), (64, 64), (128, 32), (128, 16))
+_SIXTEEN_BIT = _Unit("ieee", 4200, 64, _WIDE_SHAPES)
+_TF32 = _Unit("tf32", 2100, 32, _WIDE_SHAPES)
+_FLOAT64 = _Unit("float64", 400, 16, ((64, 64), (32, 32), (128, 16)))
+_FLOAT32 = _Unit("ieee", 160, 16, ((128, 64), (32, 32), (128, 16)))
+
+
+@dataclass(frozen=True, slots=True)
+class _Tile:
+    pixels: int
+    filters: int
+    depth: int
+    stages: int
+    unit: _Unit
+
+
+def variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
+    unit = _unit(problem, card, settings)
+    widest = max(triton.next_power_of_2(problem.group_outputs), 16)
+    if not _has_whole_vectors(problem):
+        widest = min(widest, 64)
+    tiles = [_tile(problem, card, unit, pixels, filters) for pixels, filters in unit.shapes if filters <= widest]
+    return [
+        Variant(
+            f"gather {tile.pixels}x{tile.filters}x{tile.depth}",
+            _seconds(problem, card, tile),
+            functools.partial(_program, problem, card, tile),
+        )
+        for tile in tiles
+    ]
+
+
+def _unit(problem: ConvProblem, card: Card, settings: Settings) -> _Unit:
+    if problem.dtype.size == 2:
+        return _SIXTEEN_BIT
+    if problem.dtype.size == 4 and settings.tf32:
+        return _TF32
+    # Products of float32 are exact in float64, and its tensor cores outrun Triton's float32 multiply-adds.
+    return _FLOAT64 if problem.dtype.size == 8 or card.has_float64_tensor_cores else _FLOAT32
+
+
+def _tile(problem: ConvProblem, card: Card, unit: _Unit, pixels: int, filters: int) -> _Tile:
+    depth = unit.depth
+    if filters < 64 or not _has_whole_vectors(problem):
+        depth //= 2
+    depth = max(min(depth, triton.next_power_of_2(problem.taps * problem.group_inputs)), 16)
+    stage_bytes = (pixels + filters) * depth * problem.dtype.size
+    stages = min(4 if stage_bytes <= 16 << 10 else 3, card.shared_bytes // stage_bytes)
+    return _Tile(pixels, filters, depth, stages, unit)
+
+
+def _vector_lengths(problem: ConvProblem) -> tuple[int, int]:
+    return views.vector_length(problem.x, problem.group_inputs), views.vector_length(problem.w)
+
+
+def _has_whole_vectors(problem: ConvProblem) -> bool:
+    """Without them each element needs an address of its own, and a large tile runs out of registers."""
+    return min(_vector_lengths(problem)) * problem.dtype.size == VECTOR_BYTES
+
+
+def _count(problem: ConvProblem, tile: _Tile) -> int:
+    return ceil_div(problem.pixels, tile.pixels) * problem.groups * ceil_div(problem.group_outputs, tile.filters)
+
+
+def _seconds(problem: ConvProblem, card: Card, tile: _Tile) -> float:
+    size, (x_vector, w_vector) = problem.dtype.size, _vector_lengths(problem)
+    cache_ns = size / cost.CACHE_BYTES_PER_NS
+    input_ns = max(cache_ns, (0.07 if problem.group_inputs % tile.depth == 0 else 0.2) / x_vector)
+    weight_ns = max(cache_ns, 0.2 / w_vector)
+    fetch_ns = tile.depth * (tile.pixels * input_ns + tile.filters * weight_ns)
+    multiply_ns = 2 * tile.pixels * tile.filters * tile.depth / tile.unit.operations_per_ns
+    steps = ceil_div(problem.taps * problem.group_inputs, tile.depth)
+    step_ns = max(fetch_ns, multiply_ns) + 0.1 * min(fetch_ns, multiply_ns)
+    store_ns = 300 + tile.pixels * tile.filters * size / 30
+    return cost.seconds(
+        card,
+        programs=_count(problem, tile),
+        resident=2 if tile.filters >= 64 else 4,
+        busy_ns=steps * step_ns + store_ns,
+        alone_ns=steps * max(step_ns * (1.0 if tile.stages > 3 else 1.2), 200) + store_ns,
+        memory_bytes=problem.bytes_moved,
+    )
+
+
+def _program(problem: ConvProblem, card: Card, tile: _Tile) -> Program:
+    constants = {"PIXELS": tile.pixels, "FILTERS": tile.filters, "DEPTH": tile.depth, "PRECISION": tile.unit.precision}
+    return Program(
+        kernel=_gather_conv,
+        arguments=layer_arguments(problem, card, by_group=True) | constants,
+        count=_count(problem, tile),
+        warps=8 if tile.pixels * tile.filters >= 128 * 128 else 4,
+        stages=tile.stages,
+    )
+
+
+@triton.jit
+def _gather_conv(
+    grid: Grid, layer: Layer, PIXELS: tl.constexpr, FILTERS: tl.constexpr, DEPTH: tl.constexpr, PRECISION: tl.constexpr
+) -> None:
+    ROUNDED: tl.constexpr = tl.float64 if layer.x.start.dtype.element_ty == tl.float64 else tl.float32
+    SUM: tl.constexpr = tl.float64 if PRECISION == "float64" else ROUNDED
+    BLOCKS: tl.constexpr = (layer.group_outputs + FILTERS - 1) // FILTERS
+    # Neighbouring programs share their pixels, so the image is read from memory once.
+    program = begin(grid)
+    pixel = program // (BLOCKS * layer.groups) * PIXELS + tl.arange(0, PIXELS)[:, None]
+    group = program // BLOCKS % layer.groups
+    within = program % BLOCKS * FILTERS + tl.arange(0, FILTERS)
+    channel, exists = group * layer.group_outputs + within, within < layer.group_outputs
+    image, position = split_pixel(pixel, layer.axes)
+    live = pixel < layer.pixels
+
+    bias = load_bias(layer.epilogue, channel[None, :], exists[None, :])
+    sums = tl.zeros((PIXELS, FILTERS), SUM)
+    for step in range((layer.taps * layer.group_inputs + DEPTH - 1) // DEPTH):
+        tap, depth, in_reduction = _reduction_block(layer, as_index(step, grid), DEPTH)
+        cells, inside = under_tap(layer.x, layer.axes, image, position, tap, live & in_reduction)
+        inputs = views.load(layer.x, cells + (group * layer.group_inputs + depth) * layer.x.channel_step, inside)
+        offsets = views.offsets_at(layer.w, channel[:, None], tap, depth)
+        weights = views.load(layer.w, offsets, exists[:, None] & in_reduction)
+        if PRECISION == "float64":
+            inputs, weights = inputs.to(tl.float64), weights.to(tl.float64)
+        sums = tl.dot(inputs, weights.trans(), sums, "tf32" if PRECISION == "tf32" else "ieee", out_dtype=SUM)
+
+    where = (image, position, channel[None, :])
+    finish_and_store(layer.epilogue, sums.to(ROUNDED), bias, layer.residual, layer.out, where, live & exists[None, :])
+
+
+@triton.jit
+def _reduction_block(layer: Layer, step: tl.tensor, DEPTH: tl.constexpr) -> tl.tuple:
+    """The tap and the input channel of each column of a block, and whether the column exists."""
+    lanes = tl.arange(0, DEPTH)[None, :]
+    if layer.group_inputs % DEPTH == 0:
+        # The whole block lies under one tap, which is then a scalar.
+        tap = step // (layer.group_inputs // DEPTH)
+        depth = step % (layer.group_inputs // DEPTH) * DEPTH + lanes
+        exists = tl.full((1, DEPTH), True, tl.int1)
+    else:
+        column = step * DEPTH + lanes
+        tap, depth = column // layer.group_inputs, column % layer.group_inputs
+        exists = column < layer.taps * layer.group_inputs
+    return split_tap(tap, layer.axes), depth, exists

@@ -1,0 +1,201 @@
+"""Implicit GEMM for Hopper, in Gluon.
+
+One program stays on each multiprocessor and takes tile after tile. A tile's pixels are a box of images, rows and
+columns, so its inputs under one tap are the same box, shifted: one bulk copy, whose zeros outside the image are the
+padding. One warp keeps a ring of such operands full. Two teams of warps multiply, taking turns at the tensor cores,
+so that one's epilogue hides under the other's products. Deep layers are bound by the tensor cores, and shallow
+ones by memory.
+
+Written for Triton 3.6; hopper.py imports it only there.
+"""
+
+# ruff: noqa: RUF005, SIM113 (Gluon has neither starred expressions in tuples nor enumerate.)
+
+from typing import Any, NamedTuple
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia import hopper
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
+
+from dnnkit.backends.gpu.epilogue import KernelEpilogue, finish, load_bias
+from dnnkit.backends.gpu.grid import Grid, begin
+from dnnkit.backends.gpu.window import split_tap
+
+
+class Maps(NamedTuple):
+    """Tensor maps, each with dimensions outer, *spatial, channel."""
+
+    x: Any
+    w: Any
+    residual: Any
+    out: Any
+
+
+class Tiling(NamedTuple):
+    tiles: Any
+    box: Any  # a tile's images, then its extent on each axis
+    boxes: Any  # how many cover each axis
+    axes: Any
+    blocks: Any  # of filters, over all groups
+    group_blocks: Any
+    group_inputs: Any
+    chunks: Any  # steps under one tap
+    steps: Any  # in one tile
+    outputs: Any
+
+
+class Ring(NamedTuple):
+    """Operands in shared memory. Step i uses slot i % stages."""
+
+    inputs: Any
+    weights: Any
+    full: Any
+    empty: Any
+
+
+class Team(NamedTuple):
+    """Shared memory with one entry for each team."""
+
+    staging: Any  # holds the residual, and then the result on its way out
+    turn: Any
+    residual_ready: Any
+
+
+@gluon.jit
+def hopper_conv(
+    grid: Grid, maps: Maps, tiling: Tiling, epilogue: KernelEpilogue, STAGES: gl.constexpr, TEAMS: gl.constexpr
+) -> None:
+    ring = Ring(_tiles(maps.x, STAGES), _tiles(maps.w, STAGES), _barriers(STAGES), _barriers(STAGES))
+    team = Team(_tiles(maps.out, TEAMS), _barriers(TEAMS), _barriers(TEAMS))
+    hopper.fence_async_shared()
+    begin(grid)
+    if TEAMS == 2:
+        gl.warp_specialize(
+            [
+                (_multiply, (maps, tiling, epilogue, ring, team, 0)),
+                (_multiply, (maps, tiling, epilogue, ring, team, 1)),
+                (_fetch, (maps, tiling, ring)),
+            ],
+            [gl.num_warps(), 1],
+            [232, 40],
+        )
+    else:
+        gl.warp_specialize(
+            [(_multiply, (maps, tiling, epilogue, ring, team, 0)), (_fetch, (maps, tiling, ring))], [1], [40]
+        )
+
+
+@gluon.jit
+def _tiles(tensor_map: gl.tensor, COUNT: gl.constexpr) -> gl.shared_memory_descriptor:
+    return gl.allocate_shared_memory(tensor_map.dtype, [COUNT] + tensor_map.block_type.shape, tensor_map.layout)
+
+
+@gluon.jit
+def _barriers(COUNT: gl.constexpr) -> gl.shared_memory_descriptor:
+    barriers = gl.allocate_shared_memory(gl.int64, [COUNT, 1], mbarrier.MBarrierLayout())
+    for index in gl.static_range(COUNT):
+        mbarrier.init(barriers.index(index), count=1)
+    return barriers
+
+
+@gluon.jit
+def _matrix(tile: gl.shared_memory_descriptor) -> gl.shared_memory_descriptor:
+    return tile.reshape((tile.shape[tile.rank - 2], tile.shape[tile.rank - 1]))
+
+
+@gluon.jit
+def _origin(tile: gl.tensor, tiling: Tiling) -> gl.tuple:
+    """A tile's first image and position, and its block of filters. Neighbouring tiles share their pixels."""
+    rest = tile // tiling.blocks
+    position: gl.tuple = ()
+    for axis in gl.static_range(len(tiling.axes) - 1, -1, -1):
+        position = (rest % tiling.boxes[axis] * tiling.box[axis + 1],) + position
+        rest //= tiling.boxes[axis]
+    return rest * tiling.box[0], position, tile % tiling.blocks
+
+
+@gluon.jit
+def _fetch(maps: Maps, tiling: Tiling, ring: Ring) -> None:
+    STAGES: gl.constexpr = ring.full.shape[0]
+    FILTERS: gl.constexpr = ring.weights.shape[ring.weights.rank - 2]
+    DEPTH: gl.constexpr = ring.weights.shape[ring.weights.rank - 1]
+    slot, lap = 0, 0
+    for tile in range(gl.program_id(0), tiling.tiles, gl.num_programs(0)):
+        image, position, block = _origin(tile, tiling)
+        first_input = block // tiling.group_blocks * tiling.group_inputs
+        for step in range(tiling.steps):
+            tap, depth = split_tap(step // tiling.chunks, tiling.axes), step % tiling.chunks * DEPTH
+            cell: gl.tuple = ()
+            for axis in gl.static_range(len(tiling.axes)):
+                first = position[axis] * tiling.axes[axis].stride - tiling.axes[axis].before
+                cell += (first + tap[axis] * tiling.axes[axis].dilation,)
+
+            full = ring.full.index(slot)
+            mbarrier.wait(ring.empty.index(slot), lap ^ 1)
+            mbarrier.expect(full, maps.x.block_type.nbytes + maps.w.block_type.nbytes)
+            tma.async_copy_global_to_shared(
+                maps.x, (image,) + cell + (first_input + depth,), full, ring.inputs.index(slot)
+            )
+            tma.async_copy_global_to_shared(maps.w, (block * FILTERS,) + tap + (depth,), full, ring.weights.index(slot))
+            lap ^= (slot == STAGES - 1).to(gl.int32)
+            slot = gl.where(slot == STAGES - 1, 0, slot + 1)
+
+
+@gluon.jit
+def _multiply(maps: Maps, tiling: Tiling, epilogue: KernelEpilogue, ring: Ring, team: Team, ME: gl.constexpr) -> None:
+    STAGES: gl.constexpr = ring.full.shape[0]
+    TEAMS: gl.constexpr = team.turn.shape[0]
+    staging = team.staging.index(ME)
+    PIXELS: gl.constexpr = staging.shape[staging.rank - 2]
+    FILTERS: gl.constexpr = staging.shape[staging.rank - 1]
+    LAYOUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [gl.num_warps(), 1], [16, FILTERS, 16])
+
+    done = 0
+    for tile in range(gl.program_id(0) + ME * gl.num_programs(0), tiling.tiles, TEAMS * gl.num_programs(0)):
+        image, position, block = _origin(tile, tiling)
+        corner = (image,) + position + (block * FILTERS,)
+        channel = block * FILTERS + gl.arange(0, FILTERS, gl.SliceLayout(0, LAYOUT))[None, :]
+        bias = load_bias(epilogue, channel, channel < tiling.outputs)
+        if maps.residual is not None:
+            _wait_for_staging()
+            mbarrier.expect(team.residual_ready.index(ME), maps.residual.block_type.nbytes)
+            tma.async_copy_global_to_shared(maps.residual, corner, team.residual_ready.index(ME), staging)
+
+        if TEAMS == 2:
+            mbarrier.wait(team.turn.index(ME), (done & 1) ^ (1 - ME))
+        step = (done * TEAMS + ME) * tiling.steps
+        pending = hopper.warpgroup_mma_init(gl.zeros((PIXELS, FILTERS), gl.float32, LAYOUT))
+        for index in range(tiling.steps):
+            slot = step % STAGES
+            mbarrier.wait(ring.full.index(slot), step // STAGES & 1)
+            inputs, weights = _matrix(ring.inputs.index(slot)), _matrix(ring.weights.index(slot))
+            pending = hopper.warpgroup_mma(inputs, weights.permute((1, 0)), pending, is_async=True)
+            # With one product in flight, the slot of the one before is free.
+            pending = hopper.warpgroup_mma_init(hopper.warpgroup_mma_wait(1, deps=[pending]))
+            mbarrier.arrive(ring.empty.index((step + STAGES - 1) % STAGES), pred=index > 0)
+            step += 1
+        if TEAMS == 2:
+            mbarrier.arrive(team.turn.index(1 - ME))
+        sums = hopper.warpgroup_mma_wait(0, deps=[pending])
+        mbarrier.arrive(ring.empty.index((step - 1) % STAGES))
+
+        if maps.residual is None:
+            result = finish(epilogue, sums, bias, None).to(staging.dtype)
+            _wait_for_staging()
+        else:
+            mbarrier.wait(team.residual_ready.index(ME), done & 1)
+            result = finish(epilogue, sums, bias, _matrix(staging).load(LAYOUT)).to(staging.dtype)
+        _matrix(staging).store(result)
+        hopper.fence_async_shared()
+        gl.thread_barrier()
+        tma.async_copy_shared_to_global(maps.out, corner, staging)
+        done += 1
+    tma.store_wait(0)
+
+
+@gluon.jit
+def _wait_for_staging() -> None:
+    """Until the last result has left it."""
+    tma.store_wait(0)
+    gl.thread_barrier()

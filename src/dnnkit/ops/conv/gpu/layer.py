@@ -1,0 +1,85 @@
+"""A convolution as its GPU kernels see it."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from dnnkit.backends.gpu.card import Card
+from dnnkit.backends.gpu.epilogue import kernel_epilogue
+from dnnkit.backends.gpu.grid import grid_for
+from dnnkit.backends.gpu.views import view_of
+from dnnkit.backends.gpu.window import kernel_axes
+from dnnkit.core.geometry import Axis
+from dnnkit.core.spec import ArraySpec
+from dnnkit.ops.conv.problem import ConvProblem
+
+X, W, BIAS, RESIDUAL, OUT = range(5)  # the slots of a call's addresses
+
+
+class Layer(NamedTuple):
+    """Channels, window and epilogue are compiled in. The batch and the image's size arrive at run time."""
+
+    x: Any
+    w: Any
+    residual: Any
+    out: Any
+    epilogue: Any
+    axes: Any
+    batch: Any
+    pixels: Any
+    groups: Any
+    group_inputs: Any
+    group_outputs: Any
+    taps: Any
+
+
+def layer_arguments(problem: ConvProblem, card: Card, *, by_group: bool = False) -> dict[str, Any]:
+    """The arguments `grid` and `layer`. `by_group` says that a program takes the channels of a single group."""
+    grid = grid_for(card, _offsets(problem) + coordinates(problem))
+    inputs, outputs = (problem.group_inputs, problem.group_outputs) if by_group else (0, 0)
+    layer = Layer(
+        x=view_of(X, problem.x, grid, inputs),
+        w=view_of(W, problem.w, grid),
+        residual=problem.residual and view_of(RESIDUAL, problem.residual, grid, outputs),
+        out=view_of(OUT, problem.out, grid, outputs),
+        epilogue=kernel_epilogue(problem.epilogue, problem.dtype, BIAS, problem.bias, grid),
+        axes=kernel_axes(problem.axes, problem.padding_mode, grid),
+        batch=grid.integer(problem.batch),
+        pixels=grid.integer(problem.pixels),
+        groups=problem.groups,
+        group_inputs=problem.group_inputs,
+        group_outputs=problem.group_outputs,
+        taps=problem.taps,
+    )
+    return {"grid": grid, "layer": layer}
+
+
+def coordinates(problem: ConvProblem) -> list[int]:
+    """For each axis, a bound on the cells that a kernel names. Tiles overhang the output by up to 256 positions."""
+    return [a.size + abs(a.before) + abs(a.after) + a.dilation + 256 * a.stride for a in problem.axes]
+
+
+def _offsets(problem: ConvProblem) -> list[int]:
+    arrays = [spec for spec in (problem.x, problem.w, problem.bias, problem.residual, problem.out) if spec]
+    return [max(spec.size, spec.span[1] // spec.dtype.size) for spec in arrays]
+
+
+def flattened(problem: ConvProblem) -> ConvProblem:
+    """A pointwise problem as one row of all its pixels, where every array allows that. Others are unchanged."""
+    if not problem.pixels or any(a.window > 1 or a.stride > 1 or a.before or a.after for a in problem.axes):
+        return problem
+    rows = {name: _as_row(spec) for name in ("x", "residual", "out") if (spec := getattr(problem, name))}
+    if None in rows.values():
+        return problem
+    w = replace(problem.w, shape=problem.w.shape[:3], strides=problem.w.strides[:3])
+    return replace(problem, w=w, axes=(Axis(problem.pixels),), **rows)  # type: ignore[arg-type]
+
+
+def _as_row(spec: ArraySpec) -> ArraySpec | None:
+    stride, pixels = 0, 1
+    for dimension in (*range(len(spec.shape) - 1, 1, -1), 0):
+        if pixels == 1:
+            stride = spec.strides[dimension]
+        elif spec.shape[dimension] > 1 and spec.strides[dimension] != stride * pixels:
+            return None
+        pixels *= spec.shape[dimension]
+    return replace(spec, shape=(1, spec.shape[1], pixels), strides=(0, spec.strides[1], stride))

@@ -1,0 +1,26 @@
+"""These tests run on a card if there is one, and otherwise in Triton's interpreter."""
+
+import importlib.util
+import os
+
+import pytest
+
+if not all(map(importlib.util.find_spec, ("torch", "triton"))):
+    collect_ignore_glob = ["*.py"]
+else:
+    import torch
+
+    if not torch.cuda.is_available():
+        os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it as each kernel is defined.
+
+
+@pytest.fixture(autouse=True)
+def _gpu(monkeypatch):
+    from dnnkit.ops.conv.api import CONV
+    from tests.gpu import device, interpreter
+
+    if not device.HAS_CARD:
+        interpreter.install(monkeypatch)
+    CONV.runners.clear()
+    yield
+    CONV.runners.clear()

@@ -1,0 +1,14 @@
+"""Running a module of these tests in a process of its own."""
+
+import os
+import subprocess
+import sys
+
+
+def run_module(module, *arguments, **variables):
+    """Its standard output. It must succeed, and it never runs in Triton's interpreter."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TRITON_INTERPRET": "0"} | variables
+    command = [sys.executable, "-m", module, *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

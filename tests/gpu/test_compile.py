@@ -1,0 +1,26 @@
+"""The kernels compile for each vendor's card, and fit its shared memory."""
+
+import pytest
+import triton
+
+from dnnkit.ops.conv.gpu import hopper
+from tests.gpu.cross_compile import CARDS, problem
+from tests.gpu.subprocesses import run_module
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("target", CARDS)
+def test_every_kernel_compiles(target):
+    compiled = {line.split()[0] for line in run_module("tests.gpu.cross_compile", target).splitlines()}
+    gluon = {"hopper"} if hopper.runs_on(CARDS[target]) else set()
+    assert compiled == {"gather", "plain", "small_groups", "stem"} | gluon
+
+
+@pytest.mark.parametrize(
+    ("target", "version", "offered"),
+    [("sm_90", "3.6.0", True), ("sm_90", "3.60.0", False), ("sm_90", "4.0.0", False), ("sm_80", "3.6.0", False)],
+)
+def test_gluon_is_offered_only_on_hopper_with_a_known_triton(target, version, offered, monkeypatch):
+    monkeypatch.setattr(triton, "__version__", version)
+    assert bool(hopper.variants(problem((8, 64, 28, 28), (64, 64, 3, 3), "float16"), CARDS[target])) == offered
