@@ -1,6 +1,7 @@
 """Other libraries' arrays (JAX, CuPy), taken in and handed back through DLPack without a copy."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,11 +31,23 @@ def adopt(name: str, array: Any) -> Any:
         if array.__dlpack_device__()[0] not in _DLPACK_HOST:
             import torch
 
+            if any(stride < 0 for stride in getattr(array, "strides", ())):  # which no PyTorch tensor can have
+                if name == "out":
+                    raise ValueError(f"its strides are {array.strides}, and on a GPU none may be negative")
+                array = array.copy()
             return torch.from_dlpack(array)
         # NumPy's DLPack import lacks bfloat16, which its array protocol carries.
         return np.asarray(array) if str(getattr(array, "dtype", "")) == "bfloat16" else np.from_dlpack(array)
     except (BufferError, RuntimeError, TypeError, ValueError, AttributeError, ImportError) as error:
         raise InvalidArgument(f"{name}, a {type(array).__name__}, cannot be read through DLPack: {error}") from error
+
+
+def finish_with(arrays: Sequence[Any], result: Any) -> None:
+    """Wait for the GPU if any of `arrays` is foreign: its library may read it or reuse its memory on another stream."""
+    if is_tensor(result) and result.is_cuda and any(map(is_foreign, arrays)):
+        cuda = sys.modules["torch"].cuda
+        if not cuda.is_current_stream_capturing():
+            cuda.current_stream(result.device).synchronize()
 
 
 def hand_back(result: Any, like: Any) -> Any:

@@ -57,6 +57,7 @@ class Primitive:
         return tuple(foreign.adopt(name, array) for name, array in zip(self.arrays, arrays))
 
     def hand_back(self, result: Any, arrays: Sequence[Any]) -> Any:
+        foreign.finish_with(arrays, result)
         return foreign.hand_back(result, arrays[0]) if arrays[-1] is None else arrays[-1]
 
     def describe(self, arrays: Sequence[Any]) -> dict[str, ArraySpec | None]:

@@ -16,6 +16,7 @@ def pack(w: Any) -> Packed:
     if isinstance(w, Packed):
         return w
     snapshot = _copy_channels_last("w", foreign.adopt("w", w))
+    foreign.finish_with([w], snapshot)
     if not is_tensor(snapshot):
         snapshot.flags.writeable = False
     return Packed(snapshot)
@@ -29,7 +30,9 @@ def channels_last(x: Any) -> Any:
         raise InvalidArgument(f"x must have dimensions N, C, *spatial, got shape {spec.shape}")
     if spec.is_channels_last or foreign.is_immutable(x):
         return x
-    return foreign.hand_back(_copy_channels_last("x", native), x)
+    copy = _copy_channels_last("x", native)
+    foreign.finish_with([x], copy)
+    return foreign.hand_back(copy, x)
 
 
 def _copy_channels_last(name: str, array: Any) -> Any:
