@@ -45,6 +45,8 @@ CASES = {
     "one_output_past_a_block": BASE.but(w=(65, 32, 3, 3)),
     "odd_channels": BASE.but(x=(2, 19, 8, 8), w=(23, 19, 3, 3)),
     "deep_reduction": BASE.but(x=(1, 1100, 5, 4), w=(16, 1100, 3, 3)),
+    "few_outputs": BASE.but(w=(3, 32, 3, 3)),
+    "few_outputs_of_odd_inputs": BASE.but(x=(2, 43, 8, 8), w=(5, 43, 1, 1), padding=0),
     "pointwise": BASE.but(w=(64, 32, 1, 1), padding=0),
     "pointwise_strided": BASE.but(x=(2, 32, 9, 8), w=(64, 32, 1, 1), padding=0, stride=2),
     "pointwise_padded": BASE.but(w=(64, 32, 1, 1)),

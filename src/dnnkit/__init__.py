@@ -1,5 +1,6 @@
 """Deep-learning primitives for CPUs and GPUs, with every kernel written in Python."""
 
+import dnnkit.backends.cpu.launch  # noqa: F401  # every CPU primitive needs it, so no first call should wait for it
 from dnnkit.core.activation import Activation
 from dnnkit.core.arrays import Packed
 from dnnkit.core.errors import DeviceError, Error, InvalidArgument, Unsupported

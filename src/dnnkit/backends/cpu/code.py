@@ -16,16 +16,14 @@ MOST_LOADED = 1024  # beside those that a plan still holds
 libc = ctypes.CDLL(None, use_errno=True)
 
 # LLVM is not thread-safe, and a child forked in the middle of a compilation would inherit its locks.
-_compiling = threading.RLock()
-os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling._at_fork_reinit)  # type: ignore[attr-defined]
+_compiling = threading.Lock()
+os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release)
 
 
 class Description(Protocol):
     """Everything that a kernel is specialised on. It is hashable, and its repr keys the code cache."""
 
     def generate(self) -> Module: ...
-
-    def __hash__(self) -> int: ...
 
 
 class Code:

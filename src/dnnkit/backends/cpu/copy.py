@@ -51,7 +51,9 @@ class Pixels(NamedTuple):
 
 def copy_pixels(b: Builder, source: Pixels, target: Pixels, pixels: Index, channels: int) -> None:
     lanes = b.target.lanes(source.dtype)
-    if channels % lanes and all(s.is_interleaved and s.pixel_stride == channels * s.dtype.size for s in (source, target)):
+    if channels % lanes and all(
+        s.is_interleaved and s.pixel_stride == channels * s.dtype.size for s in (source, target)
+    ):
         _copy_flat(b, source, target, b.index(pixels * channels))
     elif (source.is_planar or target.is_planar) and pixels != 1:
         for enough in b.either(b.index(pixels) >= _BLOCK):

@@ -15,7 +15,7 @@ class Cell(NamedTuple):
     """A vector of sums, and where it goes."""
 
     total: Value
-    count: int  # the lanes that are stored
+    lanes: int  # those that are stored
     out: Value
     residual: Value | None
 
@@ -49,7 +49,7 @@ class EpilogueForm(NamedTuple):
                 result = b.fma(floats.load(b, out_dtype, out, count), b.real("blend.beta", type), result)
             results.append(result)
         for cell, result in zip(cells, results):
-            floats.store(b, out_dtype, result, cell.out, cell.count)
+            floats.store(b, out_dtype, result, cell.out, cell.lanes)
 
 
 def _parameters(epilogue: Epilogue) -> tuple[float, ...]:

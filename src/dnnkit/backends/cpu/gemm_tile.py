@@ -12,6 +12,7 @@ from dnnkit.backends.cpu.builder import Builder, Variable
 from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.core.dtypes import BFLOAT16, DType
+from dnnkit.core.integers import ceil_div
 
 Sums = Sequence[Sequence[Variable]]  # for each row
 
@@ -76,9 +77,49 @@ class BroadcastTile(NamedTuple):
         return max(rows * vectors / 2, 4.0) + (rows + vectors) / 16
 
 
+class DotTile(NamedTuple):
+    """For outputs too few to fill a vector. The lanes run along the inputs instead, and are added up at the end."""
+
+    operand: DType
+    step_inputs: int  # a whole vector
+    outputs: int
+
+    def arrange(self, b: Builder, weights: Sequence[Value]) -> list[Value]:
+        return [b.vector([b.lane(row, output) for row in weights]) for output in range(self.outputs)]
+
+    def start(self, b: Builder, initial: Sequence[Value]) -> list[Variable]:
+        lanes = self.step_inputs
+        return [b.variable(b.shuffle(initial[0], [output] + [lanes] * (lanes - 1))) for output in range(self.outputs)]
+
+    def step(self, b: Builder, sums: Sums, inputs: Sequence[Value], weights: Value, vectors: int) -> None:
+        type = floats.sum_type(b, self.operand)
+        panel = [b.load(type, weights + output * b.target.vector_bytes) for output in range(self.outputs)]
+        for row, address in zip(sums, inputs):
+            x = b.load(type, address)
+            for total, w in zip(row, panel):
+                total.set(b.fma(x, w, total.get()))
+
+    def finish(self, b: Builder, sums: Sequence[Variable]) -> list[Value]:
+        """Each round adds neighbouring lanes, and so packs two vectors into one."""
+        lanes, parts = self.step_inputs, [total.get() for total in sums]
+        for _ in range(lanes.bit_length() - 1):
+            pairs = zip(parts[::2], [*parts[1::2], parts[-1]])
+            parts = [
+                b.shuffle(x, range(0, 2 * lanes, 2), y) + b.shuffle(x, range(1, 2 * lanes, 2), y) for x, y in pairs
+            ]
+        return parts
+
+    def step_cycles(self, rows: int, vectors: int) -> float:
+        return max(rows * self.outputs / 2, rows, 4.0) + self.outputs / 2
+
+
 def most_rows(target: Target, vectors: int) -> int:
     """The sums, one step's weights and one input share the vector registers. Each row's address takes another kind."""
     return min((target.registers - vectors - 1) // vectors, 10 if vectors == 1 else 8)
+
+
+def tile_count(count: Value, rows: int) -> Value:
+    return (count + (rows - 1)) // rows
 
 
 def row_tiles(b: Builder, count: Value, rows: int) -> Iterator[tuple[Value, int]]:
@@ -86,8 +127,7 @@ def row_tiles(b: Builder, count: Value, rows: int) -> Iterator[tuple[Value, int]
 
     Only where `count` is too small for that does the last tile reach past it.
     """
-    tiles = (count + (rows - 1)) // rows
-    tall_rows = b.at_least(count - tiles * (rows - 1), 0) * rows
+    tall_rows = b.at_least(count - tile_count(count, rows) * (rows - 1), 0) * rows
     with b.loop(tall_rows, rows) as first:
         yield first, rows
     with b.loop(count - tall_rows, rows - 1) as first:
@@ -96,24 +136,38 @@ def row_tiles(b: Builder, count: Value, rows: int) -> Iterator[tuple[Value, int]
 
 def tile_cycles(tile: Tile, count: int, rows: int, vectors: int) -> float:
     """Of one step, for all the tiles of `row_tiles`."""
-    tiles = -(-count // rows)
+    tiles = ceil_div(count, rows)
     tall = max(count - tiles * (rows - 1), 0)
     return tall * tile.step_cycles(rows, vectors) + (tiles - tall) * tile.step_cycles(rows - 1, vectors)
 
 
-class NextPanel:
-    """Fetches the weights that come next, a little in every step, while each tile in turn uses those at hand.
+def with_earlier(b: Builder, totals: Sequence[Value], slots: Sequence[Value], any_earlier: Value) -> list[Value]:
+    """The totals of one segment of a sum, plus those of the segments before it, which wait in `slots`."""
+    running = [b.variable(total) for total in totals]
+    with b.when(any_earlier):
+        for total, slot in zip(running, slots):
+            total.set(total.get() + b.load(totals[0].type, slot))
+    return [total.get() for total in running]
 
-    Otherwise the first tile to meet a panel would wait on memory, and the others leave it idle.
+
+class Stream(NamedTuple):
+    """Memory that will be needed soon."""
+
+    start: Value
+    nbytes: Index
+
+
+class Lookahead:
+    """Fetches two streams at an even pace, a line of each in every step, so that memory works while the tiles multiply.
+
+    Otherwise the first tile to meet some data would wait for it, and the others leave the memory idle.
     """
 
-    def __init__(self, b: Builder, start: Value, step_bytes: int, count: Value, rows: int) -> None:
-        tiles = (count + (rows - 1)) // rows
-        self._b, self._at = b, b.variable(start)
-        self._share: Index = b.at_most((tiles + (step_bytes - 1)) // tiles, 128 if step_bytes > 128 else 64)
-        self._lines = 2 if step_bytes > 128 else 1
+    def __init__(self, b: Builder, streams: tuple[Stream, Stream], steps: Value) -> None:
+        self._b = b
+        self._streams = [(b.variable(start), (steps + nbytes - 1) // steps) for start, nbytes in streams]
 
     def fetch(self) -> None:
-        for line in range(self._lines):
-            self._b.prefetch(self._at.get() + 64 * line)
-        self._at.set(self._at.get() + self._share)
+        for at, pace in self._streams:
+            self._b.prefetch(at.get())
+            at.set(at.get() + pace)

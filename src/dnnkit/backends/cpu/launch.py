@@ -30,7 +30,7 @@ class Work(NamedTuple):
 
 def threads_for(cycles: float) -> int:
     """How many threads that much work is worth."""
-    return max(1, min(threads.count(), int(cycles / LEAST_CYCLES_A_THREAD)))
+    return max(1, int(min(threads.count(), cycles / LEAST_CYCLES_A_THREAD)))
 
 
 @functools.cache
@@ -39,7 +39,7 @@ def _native_launch() -> Callable[[bytes, bytes], None]:
 
 
 class Launch:
-    """`launch(scratch, *arrays)` takes addresses, and returns when every task is done. It holds no state."""
+    """It holds no state, so any number of threads may run it at once."""
 
     def __init__(self, work: Work, arrays: int, thread_count: int, settings: Settings) -> None:
         self._code, self._launch = code.load(work.kernel), _native_launch()
@@ -66,7 +66,8 @@ class Launch:
         formats = "".join("d" if isinstance(value, float) else "q" for value in arguments)
         self._job = bytes(job) + struct.pack(formats, *arguments)
 
-    def __call__(self, *addresses: int) -> None:
+    def run(self, *addresses: int) -> None:
+        """Takes the scratch memory and then the arrays, and returns when every task is done."""
         if self._threads > threads.ready:  # after a fork
             threads.prepare(self._threads)
         self._launch(self._job, self._addresses(*addresses))

@@ -65,7 +65,7 @@ def fma_probe(dtype: DType) -> tuple[Callable[[], None], int]:
     launch = Launch(Work(kernel, tasks, {"factor": 0.5}, {"result": 128}), 0, threads.count(), settings.current())
     scratch = aligned_bytes(launch.scratch_bytes)
     per_instruction = kernel.target.lanes(dtype) * (4 if kernel.target.bfloat16_dot else 2)
-    return lambda: launch(numpy_address(scratch)), tasks * _STEPS * kernel.chains * per_instruction
+    return lambda: launch.run(numpy_address(scratch)), tasks * _STEPS * kernel.chains * per_instruction
 
 
 def copy_probe(nbytes: int) -> tuple[Callable[[], None], int]:
@@ -77,4 +77,4 @@ def copy_probe(nbytes: int) -> tuple[Callable[[], None], int]:
     # Half a page apart: a store just above a load, modulo the page size, would stall it.
     memory, distance = aligned_bytes(2 * tasks * piece + 2048), tasks * piece + 2048
     memory.view(np.float32).fill(1)
-    return lambda: launch(0, numpy_address(memory), numpy_address(memory) + distance), 2 * tasks * piece
+    return lambda: launch.run(0, numpy_address(memory), numpy_address(memory) + distance), 2 * tasks * piece

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dnnkit.backends.cpu.builder import Builder
-from dnnkit.backends.cpu.gemm_tile import BroadcastTile, Tile, most_rows
+from dnnkit.backends.cpu.gemm_tile import BroadcastTile, DotTile, Tile, most_rows
 from dnnkit.backends.cpu.values import Value
 from dnnkit.core.dtypes import BFLOAT16
-from dnnkit.core.integers import ceil_div, even_share
+from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.ops.conv.cpu.group_tile import SpreadTile, SwapTile
 from dnnkit.ops.conv.cpu.layer import Layer
 
@@ -33,6 +33,11 @@ class Blocking(NamedTuple):
     def input_bytes(self) -> int:
         """Of the packed weights, for one input channel and tap of a block."""
         return self.width * self.tile.operand.size
+
+    @property
+    def padded_inputs(self) -> int:
+        """Those of a group, up to whole steps. Only a layer of one group has any padding, which is zeros."""
+        return round_up(self.group_inputs, self.tile.step_inputs)
 
     @property
     def bundles(self) -> int:
@@ -71,7 +76,7 @@ class Blocking(NamedTuple):
     def reads_past_inputs(self) -> bool:
         """Whether a step's vector can reach past the last input channel. The lanes beyond it are never used."""
         whole = self.bundle_inputs == self.lanes and self.groups % self.bundle_groups == 0
-        return not whole and not isinstance(self.tile, BroadcastTile)
+        return not whole and isinstance(self.tile, SpreadTile | SwapTile)
 
     @property
     def name(self) -> str:
@@ -96,20 +101,27 @@ class Blocking(NamedTuple):
         return [min(self.lanes, outputs - start) for start in range(0, outputs, self.lanes)]
 
 
-def blockings(layer: Layer, *, steps: int, dot: bool) -> Iterator[Blocking]:
-    """`steps` is the taps that one sum runs over; `dot` is whether the operands may stay in bfloat16."""
+def blockings(layer: Layer, *, transformed: bool) -> Iterator[Blocking]:
+    """`transformed` is for Winograd, whose sums run over a single tap and whose operands are never bfloat16."""
     target, lanes, inputs, outputs = layer.target, layer.lanes, layer.group_inputs, layer.group_outputs
     shape, wide = (lanes, layer.groups, inputs, outputs), layer.dtype.accumulator
+    taps = 1 if transformed else layer.taps
 
-    operand = BFLOAT16 if dot and target.bfloat16_dot and inputs % 2 == 0 else wide
+    def divides(step: int) -> bool:
+        return not transformed and inputs > step // 2 and (inputs % step == 0 or layer.groups == 1)
+
+    operand = BFLOAT16 if target.bfloat16_dot and divides(2) else wide
     needed = ceil_div(outputs, lanes)
-    for vectors in {min(needed, each) for each in ((2, 3, 4) if target.registers > 16 else (2,))}:
+    for vectors in sorted({min(needed, each) for each in ((2, 3, 4) if target.registers > 16 else (2,))}):
         yield Blocking(BroadcastTile(operand), vectors, most_rows(target, vectors), *shape)
+
+    if outputs <= min(lanes // 2, target.registers // 4) and divides(lanes):
+        yield Blocking(DotTile(wide, lanes, outputs), 1, max(most_rows(target, outputs), 2), *shape)
 
     sharing = min(lanes // max(inputs, outputs), layer.groups)
     if layer.groups > 1 and sharing and inputs == outputs and lanes % inputs == 0:
         choices = [copies for copies in (1, 2, 4) if copies <= min(inputs, target.registers // 8)]
-        copies = min(choices, key=lambda copies: steps * (inputs // copies - 1) + 2 * (copies - 1))
+        copies = min(choices, key=lambda copies: taps * (inputs // copies - 1) + 2 * (copies - 1))
         yield Blocking(SwapTile(wide, inputs, copies), 1, most_rows(target, copies), *shape, sharing)
     elif sharing > 1:
         yield Blocking(SpreadTile(wide, inputs, outputs), 1, min(8, target.registers // 2 - 2), *shape, sharing)

@@ -3,6 +3,7 @@
 from dnnkit.backends.cpu.gemm_tile import tile_cycles
 from dnnkit.ops.conv.cpu.blocking import Blocking
 from dnnkit.ops.conv.cpu.layer import Layer
+from dnnkit.ops.conv.problem import ConvProblem
 
 _SHARED_CACHE_BYTES = 24 << 20
 
@@ -22,6 +23,18 @@ def staging(layer: Layer, nbytes: int) -> float:
     return vectors * (3 if layer.x.interleaved else 8)
 
 
+def stays_in_cache(layer: Layer, weight_bytes: int) -> bool:
+    """Whether the core's own cache keeps the weights while the images pass through it."""
+    return weight_bytes <= 0.6 * layer.target.cache_bytes
+
+
 def streaming(layer: Layer, nbytes: int) -> float:
     """One pass over packed weights, which stay in the nearest cache that can hold them."""
-    return nbytes / (32 if nbytes < layer.target.cache_bytes // 2 else 12 if nbytes < _SHARED_CACHE_BYTES else 6)
+    if stays_in_cache(layer, nbytes):
+        return nbytes / 32
+    return nbytes / (16 if nbytes < _SHARED_CACHE_BYTES // 4 else 8 if nbytes < _SHARED_CACHE_BYTES else 5)
+
+
+def exceeds_caches(problem: ConvProblem) -> bool:
+    """Whether its images must come from memory. Prefetching them then nearly doubles the speed; otherwise it costs."""
+    return problem.x.nbytes + problem.out.nbytes > _SHARED_CACHE_BYTES // 2

@@ -16,16 +16,14 @@ from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.core.integers import ceil_div, even_share
-from dnnkit.core.settings import Settings
-from dnnkit.dispatch.algorithm import Candidate
-from dnnkit.ops.conv.cpu.binding import offer
+from dnnkit.core.spec import ArraySpec
+from dnnkit.ops.conv.cpu import costs
 from dnnkit.ops.conv.cpu.blocking import Blocking
 from dnnkit.ops.conv.cpu.boxes import Box, Grid
-from dnnkit.ops.conv.cpu.destination import Destination, staged_arrays
-from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer, output_sizes
+from dnnkit.ops.conv.cpu.destination import Destination, Place, staged_arrays
+from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer, Tensor, output_sizes
 from dnnkit.ops.conv.cpu.packing import Packing
 from dnnkit.ops.conv.problem import ConvProblem
-from dnnkit.ops.conv.cpu.knobs import K
 
 MOST_TAPS = 49  # the window is unrolled
 
@@ -38,7 +36,7 @@ class Depthwise(NamedTuple):
     def slab(self) -> int:
         """The channels of a task: few enough that their weights stay in the first-level cache."""
         layer = self.layer
-        most = K("dwslab", 16 << 10) // (layer.taps * layer.target.vector_bytes)
+        most = (24 << 10) // (layer.taps * layer.target.vector_bytes)
         return even_share(ceil_div(layer.groups, layer.lanes), most) * layer.lanes
 
     @property
@@ -49,7 +47,9 @@ class Depthwise(NamedTuple):
     def cells(self) -> list[list[int]]:
         """Along each axis, those that a tile reads, counted from its first."""
         return [
-            sorted({output * window.stride + tap * window.dilation for output in range(n) for tap in range(window.taps)})
+            sorted(
+                {output * window.stride + tap * window.dilation for output in range(n) for tap in range(window.taps)}
+            )
             for n, window in zip(self.shape, self.layer.windows)
         ]
 
@@ -70,11 +70,16 @@ class Depthwise(NamedTuple):
                 self._tile(b, destination, (image, plane, row, column), slab, zeros)
         return b.module
 
-    def _tile(self, b: KernelBuilder, destination: Destination, corner: tuple[Value, ...], slab: Value, zeros: Value) -> None:
+    def _tile(
+        self, b: KernelBuilder, destination: Destination, corner: tuple[Value, ...], slab: Value, zeros: Value
+    ) -> None:
         layer, box = self.layer, destination.box
         x = layer.tensor(b, "x").moved([box.first[0] + corner[0]], destination.first_channel)
         sources = [
-            {cell: layer.source(b, axis, layer.cell(b, axis, box.first[1 + axis] + corner[1 + axis]) + cell) for cell in cells}
+            {
+                cell: layer.source(b, axis, layer.cell(b, axis, box.first[1 + axis] + corner[1 + axis]) + cell)
+                for cell in cells
+            }
             for axis, cells in enumerate(self.cells)
         ]
         addresses = {}
@@ -90,8 +95,12 @@ class Depthwise(NamedTuple):
             places.append(destination.place([corner[0], *pixel]))
 
         def vector(channel: Index, count: int) -> None:
+            with b.when(b.argument("prefetch") > 0):
+                self._prefetch_next_tile(b, x, addresses, destination, places, channel)
             sums = self._sums(b, addresses, destination.first_channel, channel, count)
-            destination.write(b, [destination.cell(sums[o], place, channel, count) for o, place in zip(outputs, places)])
+            destination.write(
+                b, [destination.cell(sums[o], place, channel, count) for o, place in zip(outputs, places)]
+            )
 
         channels, tail = b.at_most(layer.groups - slab * self.slab, self.slab), layer.groups % layer.lanes
         whole = channels // layer.lanes * layer.lanes
@@ -100,6 +109,23 @@ class Depthwise(NamedTuple):
         if tail:
             with b.when(whole < channels):
                 vector(whole, tail)
+
+    def _prefetch_next_tile(
+        self,
+        b: KernelBuilder,
+        x: Tensor,
+        addresses: dict[tuple[int, ...], Value],
+        destination: Destination,
+        places: list[Place],
+        channel: Index,
+    ) -> None:
+        """Its outputs, and those of its inputs that no earlier tile has read. The processor misses so many streams."""
+        steps = [outputs * window.stride for outputs, window in zip(self.shape, self.layer.windows)]
+        offset, out = channel * self.layer.dtype.size, destination.out
+        for cell in itertools.product(*(cells[-step:] for cells, step in zip(self.cells, steps))):
+            b.prefetch(addresses[cell] + (x.strides[3] * steps[2] + offset), level=1)
+        for place in places:
+            b.prefetch(out.start + place.out + (out.strides[3] * self.shape[2] + offset), level=1)
 
     def _sums(
         self, b: KernelBuilder, addresses: dict[tuple[int, ...], Value], first: Index, channel: Index, count: int
@@ -119,25 +145,43 @@ class Depthwise(NamedTuple):
                 sums[output] = b.fma(x, b.load(type, weights + index * layer.target.vector_bytes), sums[output])
         return sums
 
+    # Planning
+
+    @property
+    def variant(self) -> str:
+        return f"depthwise {self.shape[1]}x{self.shape[2]}"
+
+    def packing(self, w: ArraySpec) -> Packing:
+        layer, lanes = self.layer, self.layer.lanes
+        blocking = Blocking(BroadcastTile(layer.dtype.accumulator), 1, 0, lanes, layer.groups, 1, 1, lanes)
+        return Packing.of(w, layer, blocking, 1)
+
+    def cycles(self, problem: ConvProblem) -> float:
+        loads = math.prod(map(len, self.cells)) / math.prod(self.shape)
+        return problem.pixels * ceil_div(self.layer.groups, self.layer.lanes) * (self.layer.taps / 2 + loads)
+
     def work(self, problem: ConvProblem, threads: int) -> Work:
         """Boxes are cut in whole tiles."""
         units, outputs = (1, *self.shape), output_sizes(problem)
         tiles = [ceil_div(size, unit) for size, unit in zip(outputs, units)]
-        most = min(K("dwtiles", 64), ceil_div(math.prod(tiles) * self.slabs, 8 * threads))
-        grid = Grid(outputs, tuple(n * unit for n, unit in zip(Grid.cut(tiles, lambda box: math.prod(box) <= most).box, units)))
-        return Work(self, grid.boxes * self.slabs, grid.arguments(), {})
+        most = min(64, ceil_div(math.prod(tiles) * self.slabs, 8 * threads))
+        grid = Grid(
+            outputs, tuple(n * unit for n, unit in zip(Grid.cut(tiles, lambda box: math.prod(box) <= most).box, units))
+        )
+        return Work(self, grid.boxes * self.slabs, grid.arguments() | {"prefetch": costs.exceeds_caches(problem)}, {})
 
 
-def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
-    layer = Layer.of(problem)
+def _shape(layer: Layer) -> tuple[int, ...]:
+    """The sums and a few rows of weights should fit the registers. Height pays only where rows share inputs."""
+    sums, rows = layer.target.registers // 4, layer.windows[1]
+    if rows.taps == 1:
+        return 1, 1, sums
+    if sums == 8 and layer.taps <= 9 and rows.stride == rows.dilation == 1:
+        return 1, 4, 4
+    return 1, 2, sums // 2
+
+
+def kernels(layer: Layer) -> list[Depthwise]:
     is_depthwise = layer.group_inputs == layer.group_outputs == 1 and layer.groups > 1
-    if not is_depthwise or layer.taps > MOST_TAPS or not layer.x.interleaved or staged_arrays(layer):
-        return []
-    sums = 8 if layer.target.registers > 16 else 4
-    shape = K("dwshape", (1, 2, sums // 2) if layer.windows[1].taps > 1 else (1, 1, sums))
-    kernel, lanes = Depthwise(layer, shape), layer.lanes
-    blocking = Blocking(BroadcastTile(layer.dtype.accumulator), 1, 0, lanes, layer.groups, 1, 1, lanes)
-    loads = math.prod(map(len, kernel.cells)) / math.prod(shape)
-    cycles = problem.pixels * blocking.blocks * (max(layer.taps, loads) / 2 + 2)
-    variant, packing = f"depthwise {shape[1]}x{shape[2]}", Packing.of(problem.w, layer, blocking, 1)
-    return offer(problem, settings, variant, cycles, lambda threads: kernel.work(problem, threads), packing)
+    applies = is_depthwise and layer.taps <= MOST_TAPS and layer.x.interleaved and not staged_arrays(layer)
+    return [Depthwise(layer, _shape(layer))] if applies else []

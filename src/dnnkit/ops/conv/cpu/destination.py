@@ -3,6 +3,7 @@
 In the fast layout that is the caller's own memory. Any other passes through scratch, one block of channels at a time.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Self
@@ -11,6 +12,7 @@ from dnnkit.backends.cpu.copy import copy_pixels
 from dnnkit.backends.cpu.epilogue import Cell
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.ops.conv.cpu.boxes import Box
 from dnnkit.ops.conv.cpu.layer import Layer, Tensor
 
@@ -74,12 +76,12 @@ class Destination(NamedTuple):
     def write(self, b: KernelBuilder, cells: Sequence[Cell]) -> None:
         self.layer.epilogue.emit(b, cells, self.out.dtype, self.residual and self.residual.dtype)
 
-    def prefetch(self, b: KernelBuilder, place: Place, channels: int) -> None:
-        """Ask for a pixel's lines before its sums are made, so that the epilogue does not wait for them."""
-        for name, tensor, offset in (("out", self.out, place.out), ("residual", self.residual, place.residual)):
-            if tensor and name not in staged_arrays(self.layer):
-                for line in range(0, channels * tensor.dtype.size, 64):
-                    b.prefetch(tensor.start + offset + line)
+    def prefetch(self, b: KernelBuilder, places: Sequence[Place], channels: int) -> None:
+        """Ask for the pixels' lines before their sums are made, so that the epilogue does not wait for them."""
+        for name in ("out", "residual"):
+            if (tensor := getattr(self, name)) and name not in staged_arrays(self.layer):
+                for place, line in itertools.product(places, range(0, channels * tensor.dtype.size, CACHE_LINE)):
+                    b.prefetch(tensor.start + getattr(place, name) + line)
 
     def _callers(self, b: KernelBuilder, name: str) -> Tensor:
         return self.layer.tensor(b, name).moved(self.box.first, self.first_channel)

@@ -2,13 +2,13 @@
 
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
-from dnnkit.ops.conv.cpu import depthwise, tiled, unpacked
+from dnnkit.ops.conv.cpu import depthwise, tiled
+from dnnkit.ops.conv.cpu.binding import offers
+from dnnkit.ops.conv.cpu.layer import Layer
+from dnnkit.ops.conv.cpu.unpacked import Unpacked
 from dnnkit.ops.conv.problem import ConvProblem
 
 
 def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
-    return [
-        *depthwise.candidates(problem, settings),
-        *tiled.candidates(problem, settings, patches=False),
-        *unpacked.candidates(problem, settings),
-    ]
+    layer = Layer.of(problem)
+    return offers(problem, settings, [*depthwise.kernels(layer), *tiled.kernels(layer, patches=False), Unpacked(layer)])

@@ -32,7 +32,9 @@ class SpreadTile(NamedTuple):
         pixels = [b.load(type, address) for address in inputs]
         for channel in range(self.step_inputs):
             w = b.load(type, weights + channel * b.target.vector_bytes)
-            order = [(lane // self.group_outputs * self.step_inputs + channel) % type.lanes for lane in range(type.lanes)]
+            order = [
+                (lane // self.group_outputs * self.step_inputs + channel) % type.lanes for lane in range(type.lanes)
+            ]
             for (total,), x in zip(sums, pixels):
                 total.set(b.fma(b.shuffle(x, order), w, total.get()))
 

@@ -6,8 +6,10 @@ Overlapping windows are copied once for each, so this wins over `direct` only wh
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.cpu import tiled
+from dnnkit.ops.conv.cpu.binding import offers
+from dnnkit.ops.conv.cpu.layer import Layer
 from dnnkit.ops.conv.problem import ConvProblem
 
 
 def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
-    return tiled.candidates(problem, settings, patches=True)
+    return offers(problem, settings, tiled.kernels(Layer.of(problem), patches=True))

@@ -81,7 +81,7 @@ class Layer(NamedTuple):
     def of(cls, problem: ConvProblem) -> Self:
         # Any padding counts, read or not, so that the kernel does not depend on whether the image's size is odd.
         padded = any(axis.before > 0 or axis.after > 0 for axis in problem.axes)
-        bias = problem.bias and Layout(problem.bias.dtype, problem.bias.is_unit_stride(0), None)
+        bias = Layout(problem.bias.dtype, problem.bias.is_unit_stride(0), None) if problem.bias else None
         return cls(
             targets.current(problem.dtype),
             problem.groups,
@@ -91,7 +91,7 @@ class Layer(NamedTuple):
             problem.padding_mode if padded else None,
             Layout.of(problem.x),
             Layout.of(problem.out),
-            problem.residual and Layout.of(problem.residual),
+            Layout.of(problem.residual) if problem.residual else None,
             bias,
             EpilogueForm.of(problem.epilogue),
         )

@@ -15,11 +15,13 @@ from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.core.dtypes import DType
-from dnnkit.core.integers import ceil_div
+from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.cpu import winograd_transforms
 from dnnkit.ops.conv.cpu.blocking import Blocking
 from dnnkit.ops.conv.cpu.layer import AXES, Layer
+
+_PIECE_BYTES = 36 << 10
 
 
 class _Panel(NamedTuple):
@@ -78,9 +80,9 @@ class Packing(NamedTuple):
 
     @property
     def _piece(self) -> int:
-        """The input channels of a task, which never straddle two segments."""
-        most = 64 if self.taps == 1 else 16
-        return math.gcd(most, self.segment) if self.segments > 1 else min(most, self.segment)
+        """The input channels of a task: whole steps, and few enough for the first-level cache where that can be."""
+        most = _PIECE_BYTES // (math.prod(self.window) * self._row_bytes)
+        return round_up(even_share(self.blocking.group_inputs, most), self.blocking.tile.step_inputs)
 
     @property
     def _pieces(self) -> int:
@@ -92,7 +94,10 @@ class Packing(NamedTuple):
 
     def work(self, arguments: dict[str, float]) -> Work:
         tap_bytes = self._piece * self._row_bytes
-        scratch = {"plain": math.prod(self.window) * tap_bytes, "transformed": bool(self.winograd) * self.taps * tap_bytes}
+        scratch = {
+            "plain": math.prod(self.window) * tap_bytes,
+            "transformed": bool(self.winograd) * self.taps * tap_bytes,
+        }
         return Work(self, self.blocking.blocks * self._pieces, arguments, scratch)
 
     def generate(self) -> Module:
@@ -103,8 +108,7 @@ class Packing(NamedTuple):
             panel = self._transpose(b, block, first, inputs)
             if self.winograd:
                 panel = self._transform(b, panel, inputs)
-            place = first // self.segment * self.segment_bytes + first % self.segment * self.blocking.input_bytes
-            self._arrange(b, panel, inputs, b.array(1) + (block * self.block_bytes + place))
+            self._arrange(b, panel, first, inputs, b.array(1) + block * self.block_bytes)
         return b.module
 
     def _transpose(self, b: KernelBuilder, block: Value, first: Value, inputs: Value) -> _Panel:
@@ -113,10 +117,13 @@ class Packing(NamedTuple):
         panel, output_stride = _Panel(b.scratch("plain"), *strides), b.argument("w.image")
         start = b.array(0) + (self.blocking.first_output(block) * output_stride + first * b.argument("w.channel"))
         for outputs in self.blocking.outputs(b, block):
-            if outputs < self.blocking.width:
+            if outputs < self.blocking.width or self.blocking.padded_inputs > self.blocking.group_inputs:
                 fill_zeros(b, panel.start, wide, taps * self._piece * self.blocking.width)
             if self.innermost == "taps":
-                source, target = Pixels(start, self.dtype, size, output_stride), Pixels(panel.start, wide, row, wide.size)
+                source, target = (
+                    Pixels(start, self.dtype, size, output_stride),
+                    Pixels(panel.start, wide, row, wide.size),
+                )
                 copy_pixels(b, source, target, inputs * taps, outputs)
                 continue
             for depth, y, x in b.nest(self.window):
@@ -137,10 +144,12 @@ class Packing(NamedTuple):
                 b.store(value, target + (y * (self.winograd + 2) + x) * depths * result.tap_stride)
         return result
 
-    def _arrange(self, b: KernelBuilder, panel: _Panel, inputs: Value, packed: Value) -> None:
+    def _arrange(self, b: KernelBuilder, panel: _Panel, first: Value, inputs: Value, packed: Value) -> None:
         tile, type, vector_bytes = self.blocking.tile, floats.sum_type(b, self.dtype), self.target.vector_bytes
         with b.loop(self.taps) as tap, b.loop(inputs, tile.step_inputs) as input:
-            source, target = panel.at(tap, input), packed + (tap * self.segment + input) * self.blocking.input_bytes
+            segment, within = (first + input) // self.segment, (first + input) % self.segment
+            source = panel.at(tap, input)
+            target = packed + ((segment * self.taps + tap) * self.segment + within) * self.blocking.input_bytes
             for offset in range(0, self._row_bytes, vector_bytes):
                 rows = [b.load(type, source + (i * panel.input_stride + offset)) for i in range(tile.step_inputs)]
                 for index, value in enumerate(tile.arrange(b, rows)):

@@ -6,7 +6,7 @@ The order is [image][depth][row][column][unfolded taps][channel], so unfolding e
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from dnnkit.backends.cpu.copy import Pixels, copy_pixels, fill_zeros
 from dnnkit.backends.cpu.kernel import KernelBuilder
@@ -57,8 +57,11 @@ class Staging(NamedTuple):
             strides.insert(0, strides[0] * count)
         return strides
 
+    def cells(self, size: Sequence[int]) -> int:
+        return math.prod(cast(list[int], self._outer(size)) + self._inner)
+
     def nbytes(self, size: Sequence[int]) -> int:
-        return math.prod(self._outer(size) + self._inner) * self.channels * self.dtype.size  # type: ignore[arg-type,return-value]
+        return self.cells(size) * self.channels * self.dtype.size
 
     def inputs(self, b: KernelBuilder, box: Box) -> Inputs:
         """Where `stage` puts them."""
@@ -69,6 +72,11 @@ class Staging(NamedTuple):
             taps.append(inner if unfolded else outer * window.dilation)
         return Inputs(Tensor(b.scratch("staged"), self.dtype, tuple(steps), self.dtype.size), tuple(taps))
 
+    def clear(self, b: KernelBuilder) -> None:
+        """For cells with room for more channels than there are. `stage` never writes the rest."""
+        with b.loop(b.argument("staged_cells")) as cell:
+            fill_zeros(b, b.scratch("staged") + cell * (self.channels * self.dtype.size), self.dtype, self.channels)
+
     def stage(self, b: KernelBuilder, box: Box, first_channel: Index, channels: int) -> None:
         layer, outer, strides = self.layer, self._outer(box.size), self._strides(box.size)
         x, corner = layer.tensor(b, "x").moved(channel=first_channel), _corner(b, layer, box)
@@ -76,11 +84,11 @@ class Staging(NamedTuple):
         for image, depth, row, *taps in b.nest([*outer[:3], *self._inner]):
             cells = [
                 taps[axis] * layer.windows[axis].dilation + place * steps[axis] + corner[1 + axis]
-                for axis, place in enumerate((depth, row, 0))
+                for axis, place in enumerate((depth, row, b.index(0)))
             ]
             (plane, has_plane), (line, has_line) = layer.source(b, 0, cells[0]), layer.source(b, 1, cells[1])
             places: list[Index] = [image, depth, row, 0, *taps]
-            start = sum((place * stride for place, stride in zip(places, strides)), b.scratch("staged"))
+            start = b.scratch("staged") + sum(place * stride for place, stride in zip(places, strides))
             self._stage_row(
                 b,
                 x.moved([corner[0] + image, plane, line]),
@@ -91,7 +99,13 @@ class Staging(NamedTuple):
             )
 
     def _stage_row(
-        self, b: KernelBuilder, row: Tensor, exists: Value, target: Pixels, cells: tuple[Value, int, Value], channels: int
+        self,
+        b: KernelBuilder,
+        row: Tensor,
+        exists: Value,
+        target: Pixels,
+        cells: tuple[Value, int, Value],
+        channels: int,
     ) -> None:
         """`cells` are the first, the step and the count. Those inside the image go as one run, and the others singly."""
         first, step, count = cells

@@ -4,6 +4,7 @@ Output channels run along the lanes. Each step gathers a vector of weights from 
 it for a tile of pixels; the gathers bound the speed. Sums are in float64, since nothing else limits their length.
 """
 
+import math
 from typing import NamedTuple
 
 from dnnkit.backends.cpu import floats
@@ -14,9 +15,7 @@ from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.values import F64, Value
 from dnnkit.core.integers import ceil_div
-from dnnkit.core.settings import Settings
-from dnnkit.dispatch.algorithm import Candidate
-from dnnkit.ops.conv.cpu.binding import offer
+from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.cpu.boxes import unravel
 from dnnkit.ops.conv.cpu.layer import ARRAYS, AXES, DIMENSIONS, Layer, output_sizes
 from dnnkit.ops.conv.problem import ConvProblem
@@ -95,12 +94,20 @@ class Unpacked(NamedTuple):
         for cell, column in zip(cells, columns):
             layer.tensor(b, "out").run(row).write(b, b.load(type, cell.out), column, first)
 
+    # Planning
 
-def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
-    kernel = Unpacked(layer := Layer.of(problem))
-    images, depth, rows, columns = output_sizes(problem)
-    tiles = ceil_div(columns, _COLUMNS)
-    tasks = images * depth * rows * tiles * layer.groups * kernel.group_blocks
-    cycles = tasks * (layer.taps * (layer.group_inputs * (layer.lanes + 3 * _COLUMNS) + 40) + 200)
-    # Its estimate never wins against a kernel that fits, so small images do not compile a variant of their own.
-    return offer(problem, settings, "unpacked", cycles + 1e7, lambda _: Work(kernel, tasks, {"tiles": tiles}, {}), None)
+    @property
+    def variant(self) -> str:
+        return "unpacked"
+
+    def packing(self, w: ArraySpec) -> None:
+        return None
+
+    def cycles(self, problem: ConvProblem) -> float:
+        """It is a last resort: were it to win on tiny images, they would compile a variant of their own."""
+        return math.inf
+
+    def work(self, problem: ConvProblem, threads: int) -> Work:
+        *rows, columns = output_sizes(problem)
+        tiles = ceil_div(columns, _COLUMNS)
+        return Work(self, math.prod(rows) * tiles * self.layer.groups * self.group_blocks, {"tiles": tiles}, {})

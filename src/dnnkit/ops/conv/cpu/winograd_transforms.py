@@ -4,12 +4,14 @@ Along one axis, the window and the output tile are polynomials, known by their v
 F(2x2) takes 0 and +-1. F(4x4) takes 0, +-P and +-Q, where 5/8 and 3/2 lose far fewer digits than the usual 1 and 2.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from dnnkit.backends.cpu.builder import Builder
 from dnnkit.backends.cpu.values import Value
 
 P, Q = 0.625, 1.5
+POINTS = {2: (0, 1, -1, math.inf), 4: (0, P, -P, Q, -Q, math.inf)}  # for each side of the output tile
 
 Square = Sequence[Sequence[Value]]
 Results = Iterator[tuple[int, int, Value]]  # row, column and value
@@ -21,19 +23,23 @@ def _both_axes(along: Callable[[Sequence[Value]], list[Value]], square: Square) 
             yield y, x, value
 
 
-def weights(b: Builder, side: int, window: Square) -> Results:
-    def along(g: Sequence[Value]) -> list[Value]:
-        if side == 2:
-            even, odd = (g[0] + g[2]) * 0.5, g[1] * 0.5
-            return [-g[0], even + odd, even - odd, g[2]]
-        values = [g[0] * (1 / (P * Q) ** 2)]
-        for point, other in ((P, Q), (Q, P)):
-            scale = 1 / (2 * point**2 * (point**2 - other**2))
-            even = b.fma(g[2], scale * point**2, g[0] * scale)
-            values += [b.fma(g[1], scale * point, even), b.fma(g[1], -scale * point, even)]
-        return [*values, g[2]]
+def evaluate(b: Builder, g: Sequence[Value], points: Iterable[float]) -> Iterator[Value]:
+    """The polynomial of three taps at each point. At infinity, that is its leading coefficient."""
+    for point in points:
+        if point in (0, math.inf):
+            yield g[2 if point else 0]
+        else:
+            yield b.fma(g[1], point, b.fma(g[2], point**2, g[0]))
 
-    return _both_axes(along, window)
+
+def scale(side: int, point: float) -> float:
+    """The denominator of Lagrange's interpolation, which is folded into the weights."""
+    return 1 if point == math.inf else 1 / math.prod(point - other for other in POINTS[side][:-1] if other != point)
+
+
+def weights(b: Builder, side: int, window: Square) -> Results:
+    for y, x, value in _both_axes(lambda g: list(evaluate(b, g, POINTS[side])), window):
+        yield y, x, value * (scale(side, POINTS[side][y]) * scale(side, POINTS[side][x]))
 
 
 def inputs(b: Builder, side: int, tile: Square) -> Results:

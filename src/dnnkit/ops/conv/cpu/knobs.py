@@ -1,3 +1,0 @@
-values: dict = {}
-def K(name, default):
-    return values.get(name, default)
