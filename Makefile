@@ -7,8 +7,8 @@ BIN = $(VENV)/bin
 run: $(VENV)/installed
 	$(BIN)/dnnkit profile resnet50
 
-test: lint
-	$(BIN)/pytest -n auto
+test: lint $(VENV)/emulator/python
+	EMULATOR=$(VENV)/emulator $(BIN)/pytest -n auto
 
 lint: $(VENV)/installed-for-tests
 	$(BIN)/ruff check .
@@ -26,3 +26,6 @@ $(VENV)/installed: pyproject.toml | $(BIN)/python
 $(VENV)/installed-for-tests: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet -e '.[test]'
 	touch $@
+
+$(VENV)/emulator/python: tests/emulated/install.sh | $(BIN)/python
+	tests/emulated/install.sh $(VENV)/emulator $(BIN)/pip || echo "No emulator: the other architecture will be skipped."

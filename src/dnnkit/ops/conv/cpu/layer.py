@@ -42,7 +42,7 @@ class Layout(NamedTuple):
     def of(cls, spec: ArraySpec) -> Self:
         interleaved = spec.is_unit_stride(1)
         dense = spec.dtype.size * (spec.shape[1] if interleaved else 1)
-        return cls(spec.dtype, interleaved, dense if spec.strides[-1] in (dense, 0) and spec.shape[-1] > 1 else None)
+        return cls(spec.dtype, interleaved, dense if spec.strides[-1] == dense or spec.shape[-1] == 1 else None)
 
 
 class Tensor(NamedTuple):

@@ -1,0 +1,27 @@
+"""A small set of cases, for the Python of the other architecture. That shows values, and nothing of speed."""
+
+import platform
+
+import numpy as np
+
+import dnnkit as dk
+from dnnkit.backends.cpu import targets
+from tests.conv_cases import BASE, CASES, check
+
+print(platform.machine())
+if platform.machine() == "aarch64":
+    targets._host_has = lambda name: True  # the emulator has them all, but shows the host's /proc/cpuinfo
+
+with dk.config(threads=3):
+    check(BASE.but(x=(2, 32, 20, 21), activation="gelu"), algorithm="direct")
+    check(CASES["contiguous_with_tails"], algorithm="winograd")
+    check(CASES["stem"], algorithm="implicit_gemm")
+    for name in ("depthwise_tail", "groups_of_2", "dense_float16", "odd_channels_bfloat16", "pointwise_float64"):
+        check(CASES[name], algorithm="direct")
+    with dk.config(max_isa="portable"):
+        check(CASES["dense_float16"], algorithm="direct")
+
+x, w = np.ones((1, 1, 1), np.float32), np.full((1, 1, 1), 1e-40, np.float32)
+with dk.config(flush_subnormals=True):
+    assert not dk.conv(x, w).any()
+assert dk.conv(x, w) == w
