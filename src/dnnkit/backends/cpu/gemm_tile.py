@@ -158,14 +158,14 @@ class Stream(NamedTuple):
 
 
 class Lookahead:
-    """Fetches two streams at an even pace, a line of each in every step, so that memory works while the tiles multiply.
+    """Fetches two streams at an even pace, a line of each in every turn of a loop, while the tiles multiply.
 
     Otherwise the first tile to meet some data would wait for it, and the others leave the memory idle.
     """
 
-    def __init__(self, b: Builder, streams: tuple[Stream, Stream], steps: Value) -> None:
+    def __init__(self, b: Builder, streams: tuple[Stream, Stream], turns: Value) -> None:
         self._b = b
-        self._streams = [(b.variable(start), (steps + nbytes - 1) // steps) for start, nbytes in streams]
+        self._streams = [(b.variable(start), (turns + nbytes - 1) // turns) for start, nbytes in streams]
 
     def fetch(self) -> None:
         for at, pace in self._streams:

@@ -42,7 +42,7 @@ class Launch:
     """It holds no state, so any number of threads may run it at once."""
 
     def __init__(self, work: Work, arrays: int, thread_count: int, settings: Settings) -> None:
-        self._code, self._launch = code.load(work.kernel), _native_launch()
+        self._code, self._launch = code.load(work.kernel), _native_launch()  # type: ignore[arg-type]
         self._threads = min(thread_count, work.tasks)
         self._addresses = struct.Struct(f"{1 + arrays}Q").pack
         self.scratch_bytes = self._threads * work.scratch_bytes

@@ -1,10 +1,10 @@
 """Cutting the output channels into blocks, each as wide as a register tile, and the tiles that can serve a layer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dnnkit.backends.cpu.builder import Builder
-from dnnkit.backends.cpu.gemm_tile import BroadcastTile, DotTile, Tile, most_rows
+from dnnkit.backends.cpu.gemm_tile import BroadcastTile, DotTile, Sums, Tile, most_rows
 from dnnkit.backends.cpu.values import Value
 from dnnkit.core.dtypes import BFLOAT16
 from dnnkit.core.integers import ceil_div, even_share, round_up
@@ -82,6 +82,18 @@ class Blocking(NamedTuple):
     def name(self) -> str:
         kind = type(self.tile).__name__.removesuffix("Tile").lower()
         return f"{self.rows}x{self.width}" + (f" {kind}" if kind != "broadcast" else "")
+
+    @property
+    def turn_inputs(self) -> int:
+        """The input channels in one turn of the innermost loop. A small tile takes several steps in it."""
+        steps, sums = self.padded_inputs // self.tile.step_inputs, self.rows * self.vectors
+        most = 1 if sums > 16 or not isinstance(self.tile, BroadcastTile) else 2 if sums > 12 else 4
+        return self.tile.step_inputs * max(n for n in range(1, most + 1) if steps % n == 0)
+
+    def turn(self, b: Builder, sums: Sums, inputs: Sequence[Value], weights: Value) -> None:
+        for input in range(0, self.turn_inputs, self.tile.step_inputs):
+            moved = [address + input * self.tile.operand.size for address in inputs]
+            self.tile.step(b, sums, moved, weights + input * self.input_bytes, self.vectors)
 
     def first_output(self, block: Value) -> Value:
         bundle_outputs = self.bundle_groups * self.group_outputs

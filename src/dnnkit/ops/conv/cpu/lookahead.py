@@ -8,11 +8,11 @@ from dnnkit.ops.conv.cpu.layer import Layer
 from dnnkit.ops.conv.problem import ConvProblem
 
 
-def lookahead(b: KernelBuilder, weights: Stream, images: tuple[Stream, Stream], steps: Value) -> Lookahead:
+def lookahead(b: KernelBuilder, weights: Stream, images: tuple[Stream, Stream], turns: Value) -> Lookahead:
     on_images = b.argument("ahead.x") > 0
     halves = weights, weights._replace(start=weights.start + 64)
     first, second = (Stream(*(b.select(on_images, *pair) for pair in zip(*both))) for both in zip(images, halves))
-    return Lookahead(b, (first, second), steps)
+    return Lookahead(b, (first, second), turns)
 
 
 def image_stream(b: KernelBuilder, name: str, start: Value, pixels: Value, part: Value, parts: int) -> Stream:

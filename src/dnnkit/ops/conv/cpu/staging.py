@@ -107,7 +107,7 @@ class Staging(NamedTuple):
         cells: tuple[Value, int, Value],
         channels: int,
     ) -> None:
-        """`cells` are the first, the step and the count. Those inside the image go as one run, and the others singly."""
+        """`cells` are the first, the step and the count. Those inside the image go as one run, the rest singly."""
         first, step, count = cells
 
         def cells_before(column: Index) -> Value:

@@ -44,7 +44,7 @@ class Tiled(NamedTuple):
     def segment(self) -> int:
         """As many input channels as keep their weights within a quarter of the cache."""
         most = self.layer.target.cache_bytes // 4 // (self.layer.taps * self.blocking.input_bytes)
-        return round_up(even_share(self.blocking.padded_inputs, most), self.blocking.tile.step_inputs)
+        return round_up(even_share(self.blocking.padded_inputs, most), self.blocking.turn_inputs)
 
     @property
     def segments(self) -> int:
@@ -101,8 +101,8 @@ class Tiled(NamedTuple):
                     destination.prefetch(b, table.places(first, rows), outputs)
                 sources = [start + offset for offset in table.inputs(first, rows)]
                 sums = [tile.start(b, initial) for _ in range(rows)]
-                for step_sources, step_weights in _steps(b, self._loops(b, inputs, segment), sources, weights):
-                    tile.step(b, sums, step_sources, step_weights, blocking.vectors)
+                for addresses in _turns(b, self._loops(b, inputs, segment), sources, weights):
+                    blocking.turn(b, sums, *addresses)
                     ahead.fetch()
 
                 totals = [total for row in sums for total in tile.finish(b, row)]
@@ -130,11 +130,9 @@ class Tiled(NamedTuple):
 
     def _loops(self, b: KernelBuilder, inputs: Inputs, segment: Value) -> list[_Loop]:
         """Over one segment of a sum, outermost first. Where taps follow on in memory, their loops merge."""
-        tile, padded, input_bytes = self.blocking.tile, self.blocking.padded_inputs, self.blocking.input_bytes
+        turn, padded, input_bytes = self.blocking.turn_inputs, self.blocking.padded_inputs, self.blocking.input_bytes
         channels = b.at_most(padded - segment * self.segment, self.segment) if padded % self.segment else self.segment
-        loops = [
-            _Loop(channels // tile.step_inputs, tile.step_inputs * tile.operand.size, tile.step_inputs * input_bytes)
-        ]
+        loops = [_Loop(channels // turn, turn * self.blocking.tile.operand.size, turn * input_bytes)]
         weight_stride = self.segment * input_bytes
         for window, stride in reversed(list(zip(self.layer.windows, inputs.tap_strides))):
             inner = loops[0]
@@ -155,8 +153,8 @@ class Tiled(NamedTuple):
         last_taps = [layer.cell(b, axis, box.first[1 + axis]) + (w.extent - 1) for axis, w in enumerate(layer.windows)]
         beyond = layer.tensor(b, "x").moved([box.first[0], *last_taps]).start + pixels * b.argument("ahead.x")
         first, second = (image_stream(b, "x", beyond, pixels, 2 * panel + half, 2 * panels) for half in (0, 1))
-        steps = tile_count(pixels, blocking.rows) * (layer.taps * self.segment // blocking.tile.step_inputs)
-        return lookahead(b, weights, (first, second), steps)
+        turns = tile_count(pixels, blocking.rows) * (layer.taps * self.segment // blocking.turn_inputs)
+        return lookahead(b, weights, (first, second), turns)
 
     # Planning
 
@@ -210,18 +208,16 @@ class Tiled(NamedTuple):
         return box * problem.pixels / grid.pixels
 
 
-def _steps(
+def _turns(
     b: KernelBuilder, loops: Sequence[_Loop], sources: list[Value], weights: Value
 ) -> Iterator[tuple[list[Value], Value]]:
-    """Each step's addresses of inputs and of weights. Every loop moves them all, which keeps the innermost short."""
+    """Each turn's addresses of inputs and of weights. Every loop moves them all, which keeps the innermost short."""
     if not loops:
         yield sources, weights
         return
     with b.loop(loops[0].trips) as index:
-        offset = index * loops[0].input_stride
-        yield from _steps(
-            b, loops[1:], [source + offset for source in sources], weights + index * loops[0].weight_stride
-        )
+        offset, weights = index * loops[0].input_stride, weights + index * loops[0].weight_stride
+        yield from _turns(b, loops[1:], [source + offset for source in sources], weights)
 
 
 def kernels(layer: Layer, *, patches: bool) -> Iterator[Tiled]:

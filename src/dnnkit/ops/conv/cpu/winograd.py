@@ -153,8 +153,8 @@ class Winograd(NamedTuple):
             tensor = layer.tensor(b, name).moved([image, plane, row * self.side + (name == "x")])
             start = tensor.start + column * self.side**2 * b.argument(f"ahead.{name}")
             streams.append(image_stream(b, name, start, pixels, block, blocking.blocks))
-        steps = tile_count(end - first, blocking.rows) * self.products.steps
-        return lookahead(b, weights, (streams[0], streams[1]), steps)
+        turns = tile_count(end - first, blocking.rows) * self.products.turns
+        return lookahead(b, weights, (streams[0], streams[1]), turns)
 
     def _transform_outputs(self, b: KernelBuilder, run: _Run, first_channel: Value, outputs: int) -> None:
         layer, side, (tile_stride, point_stride) = self.layer, self.side, self.products.product_strides
@@ -229,7 +229,8 @@ class Winograd(NamedTuple):
             + blocking.blocks * blocking.vectors
         )
         transforming = batch * self.products.points * (4 * vectors + 2 * blocking.blocks)
-        return batches * (self.products.cycles(batch) + transforming)
+        writing = problem.out.nbytes / 24  # which, unlike in the direct kernel, no multiplying hides
+        return batches * (self.products.cycles(batch) + transforming) + writing
 
 
 def _tiles(problem: ConvProblem, side: int) -> int:

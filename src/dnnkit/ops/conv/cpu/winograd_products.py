@@ -62,7 +62,7 @@ class Products(NamedTuple):
 
         On the fly, every row of points reads the same windows, so they must fit the first-level cache.
         """
-        return even_share(self.layer.group_inputs, 64 if self.on_the_fly else 256)
+        return round_up(even_share(self.layer.group_inputs, 64 if self.on_the_fly else 256), self.blocking.turn_inputs)
 
     @property
     def block_bytes(self) -> int:
@@ -75,10 +75,10 @@ class Products(NamedTuple):
         return self.segment * self.blocking.input_bytes * (self.layer.taps if self.on_the_fly else 1)
 
     @property
-    def steps(self) -> int:
+    def turns(self) -> int:
         """For one block and one register tile's rows."""
         per_input = self.depths * (self.side + 2 if self.on_the_fly else self.points)
-        return per_input * self.layer.group_inputs // self.blocking.tile.step_inputs
+        return per_input * self.layer.group_inputs // (1 if self.on_the_fly else self.blocking.turn_inputs)
 
     def packing(self, w: ArraySpec) -> Packing:
         if self.on_the_fly:
@@ -89,10 +89,10 @@ class Products(NamedTuple):
         """For every block of a batch."""
         blocking = self.blocking
         if self.on_the_fly:
-            step = blocking.blocks * ceil_div(tiles, blocking.rows) * (blocking.rows * (self.side + 2) + 12) / 2
+            turn = blocking.blocks * ceil_div(tiles, blocking.rows) * (blocking.rows * (self.side + 2) + 12) / 2
         else:
-            step = costs.block_step(blocking, tiles)
-        return max(self.steps * step, costs.streaming(self.layer, blocking.blocks * self.block_bytes))
+            turn = costs.block_step(blocking, tiles) * blocking.turn_inputs / blocking.tile.step_inputs
+        return max(self.turns * turn, costs.streaming(self.layer, blocking.blocks * self.block_bytes))
 
     def emit(self, b: KernelBuilder, block: Value, tiles: Value, vectors: int, ahead: Lookahead) -> None:
         inputs = b.scratch("inputs") + self.blocking.input_in_slab(block) * self.layer.dtype.accumulator.size
@@ -112,9 +112,9 @@ class Products(NamedTuple):
             for first, rows in row_tiles(b, tiles, self.blocking.rows):
                 sources = self._sources(b, inputs + point * self.input_strides[1], depth, part, first, rows, tiles)
                 sums = [tile.start(b, nothing) for _ in range(rows)]
-                with b.loop(self._length(b, part), tile.step_inputs) as input:
+                with b.loop(self._length(b, part), self.blocking.turn_inputs) as input:
                     offset = input * tile.operand.size
-                    tile.step(b, sums, [source + offset for source in sources], panel + input * input_bytes, vectors)
+                    self.blocking.turn(b, sums, [source + offset for source in sources], panel + input * input_bytes)
                     ahead.fetch()
                 self._keep(b, [tile.finish(b, row) for row in sums], first, point, depth + part)
 
