@@ -10,6 +10,7 @@ from dataclasses import replace
 from unittest import mock
 
 from dnnkit.backends.gpu import cuda
+from dnnkit.backends.gpu.arguments import Runtime
 from dnnkit.backends.gpu.card import Card
 from dnnkit.core.dtypes import DTYPES
 from dnnkit.core.settings import Settings
@@ -43,7 +44,7 @@ def variants(card):
 
     yield from gather.variants(problem(*dense, "float16", activation="relu"), card, exact)
     yield from gather.variants(problem(*dense, "float32"), card, exact)
-    yield from gather.variants(problem(*dense, "float32"), card, tf32)[:1]
+    yield from gather.variants(problem(*dense, "float32", **whole_epilogue), card, tf32)[:1]
     yield from gather.variants(problem(*dense, "float64", activation="elu"), card, exact)[1:2]
     yield from gather.variants(problem(*wide, "bfloat16", contiguous=True, padding_mode="circular"), card, exact)
 
@@ -55,10 +56,19 @@ def variants(card):
     yield from small_groups.variants(problem((8, 96, 28, 28), (96, 1, 5, 5), "bfloat16", residual=True), card)[:1]
 
     yield from stem.variants(problem((8, 3, 224, 224), (64, 3, 7, 7), "float16", stride=2), card)
-    yield from stem.variants(problem((8, 3, 224, 224), (32, 3, 3, 3), "bfloat16", contiguous=True), card)
+    yield from stem.variants(problem((8, 3, 224, 224), (32, 3, 3, 3), "bfloat16", contiguous=True, blend=(2, 1)), card)
 
     yield from hopper.variants(problem(*dense, "float16", activation="relu"), card)
     yield from hopper.variants(problem((2, 64, 8, 8, 8), (64, 64, 3, 3, 3), "bfloat16", residual=True), card)[:1]
+
+
+def check_tuples(argument):
+    """The rule in arguments.py, which guards against a fault of Triton 3.6."""
+    inner = [part for part in argument if isinstance(part, tuple)]
+    if 0 < len(inner) < len(argument):
+        assert not isinstance(argument[-1], tuple | Runtime), f"{type(argument).__name__} must end in a constant"
+    for part in inner:
+        check_tuples(part)
 
 
 def check_parameters(program, card):
@@ -77,6 +87,8 @@ if __name__ == "__main__":
     target = CARDS[sys.argv[1]]
     for variant in variants(target):
         print(variant.name, flush=True)
-        variant.program().compile(target)
+        program = variant.program()
+        check_tuples(tuple(argument for argument in program.ordered if isinstance(argument, tuple)))
+        program.compile(target)
         if target.backend == "cuda":
-            check_parameters(variant.program(), target)
+            check_parameters(program, target)

@@ -54,7 +54,7 @@ def test_many_tiles_a_multiprocessor_are_exact_on_every_run(x_shape, w_shape, st
     options = {"stride": stride, "padding": w_shape[2] // 2, "groups": x_shape[1] // w_shape[1]}
     sums = exact(x, w, **options)
     residual = integers(*sums.shape, dtype=dtype) if dtype == torch.bfloat16 else None
-    expected = (sums if residual is None else sums + residual).to(dtype)
+    expected = dk.channels_last((sums if residual is None else sums + residual).to(dtype))
     for offer in offers(x, w, residual=residual, **options):
         for _ in range(5):
             out = run_offer(offer, x, w, residual=residual, out=torch.full_like(expected, np.nan), **options)

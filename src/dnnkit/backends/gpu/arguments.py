@@ -3,6 +3,9 @@
 An argument is a Pointer, a Scalar, a TensorMap, a tuple (named or not) of arguments, or a constant. Constants are
 compiled in, and the rest reach the kernel at run time. Triton specialises on nothing else, so it cannot recompile
 because a size happens to be 1 or a multiple of 16.
+
+A tuple that mixes tuples with other arguments must end in a constant. Otherwise Triton 3.6 forgets the constants of
+the inner tuples on entering a loop, and reads them as None.
 """
 
 from collections.abc import Callable, Iterator

@@ -16,13 +16,13 @@ from dnnkit.core.spec import ArraySpec
 
 
 class KernelEpilogue(NamedTuple):
-    """A part that is None is compiled out."""
-
-    bias: Any
+    bias: Any  # or None
     bias_step: Any
     activation: Any
     alpha: Any
     beta: Any
+    scales: Any  # whether alpha is other than 1
+    blends: Any  # whether beta is other than 0
 
 
 def kernel_epilogue(
@@ -32,8 +32,10 @@ def kernel_epilogue(
         bias=None if bias is None else Pointer(bias_slot, bias.dtype, bias.aligned),
         bias_step=1 if bias is None or bias.is_unit_stride(0) else grid.integer(bias.steps[0]),
         activation=kernel_activation(epilogue.activation, epilogue.power_floor, dtype),
-        alpha=None if epilogue.alpha == 1 else real(epilogue.alpha, dtype),
-        beta=None if epilogue.beta == 0 else real(epilogue.beta, dtype),
+        alpha=real(epilogue.alpha, dtype),
+        beta=real(epilogue.beta, dtype),
+        scales=epilogue.alpha != 1,
+        blends=epilogue.beta != 0,
     )
 
 
@@ -53,7 +55,7 @@ def finish(epilogue: KernelEpilogue, sums: tl.tensor, bias: tl.tensor, residual:
     if residual is not None:
         total += residual.to(sums.dtype)
     result = activate(total, epilogue.activation)
-    if epilogue.alpha is not None:
+    if epilogue.scales:
         result *= epilogue.alpha
     return result
 
@@ -74,6 +76,6 @@ def finish_and_store(
         addend = views.load(residual, views.offsets_at(residual, *where), mask)
     result = finish(epilogue, sums, bias, addend)
     offsets = views.offsets_at(out, *where)
-    if epilogue.beta is not None:
+    if epilogue.blends:
         result += epilogue.beta * views.load(out, offsets, mask).to(sums.dtype)
     views.store(out, offsets, result, mask)

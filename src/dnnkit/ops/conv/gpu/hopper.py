@@ -21,7 +21,7 @@ from dnnkit.ops.conv.gpu.layer import BIAS, OUT, RESIDUAL, W, X, coordinates
 from dnnkit.ops.conv.gpu.variant import Variant
 from dnnkit.ops.conv.problem import ConvProblem
 
-KNOWN_TRITON = ("3.6.",)  # Gluon changes between releases
+KNOWN_TRITON = ("3.6.", "3.7.", "3.8.", "3.9.")  # the releases whose code for this kernel has run on a card
 
 _DEPTH = 64  # channels in one step: a row of 128 bytes, which is the widest swizzle
 _BARRIER_BYTES = 1024

@@ -6,7 +6,7 @@ padding. One warp keeps a ring of such operands full. Two teams of warps multipl
 so that one's epilogue hides under the other's products. Deep layers are bound by the tensor cores, and shallow
 ones by memory.
 
-Written for Triton 3.6; hopper.py imports it only there.
+Gluon changes between releases, so hopper.py imports this only for those that it knows.
 """
 
 # ruff: noqa: RUF005, SIM113 (Gluon has neither starred expressions in tuples nor enumerate.)
@@ -21,6 +21,11 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from dnnkit.backends.gpu.epilogue import KernelEpilogue, finish, load_bias
 from dnnkit.backends.gpu.grid import Grid, begin
 from dnnkit.backends.gpu.window import split_tap
+
+# These were renamed after Triton 3.6.
+_copy_in = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+_copy_out = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+_team_barrier = getattr(gl, "barrier", None) or gl.thread_barrier
 
 
 class Maps(NamedTuple):
@@ -134,10 +139,8 @@ def _fetch(maps: Maps, tiling: Tiling, ring: Ring) -> None:
             full = ring.full.index(slot)
             mbarrier.wait(ring.empty.index(slot), lap ^ 1)
             mbarrier.expect(full, maps.x.block_type.nbytes + maps.w.block_type.nbytes)
-            tma.async_copy_global_to_shared(
-                maps.x, (image,) + cell + (first_input + depth,), full, ring.inputs.index(slot)
-            )
-            tma.async_copy_global_to_shared(maps.w, (block * FILTERS,) + tap + (depth,), full, ring.weights.index(slot))
+            _copy_in(maps.x, (image,) + cell + (first_input + depth,), full, ring.inputs.index(slot))
+            _copy_in(maps.w, (block * FILTERS,) + tap + (depth,), full, ring.weights.index(slot))
             lap ^= (slot == STAGES - 1).to(gl.int32)
             slot = gl.where(slot == STAGES - 1, 0, slot + 1)
 
@@ -160,7 +163,7 @@ def _multiply(maps: Maps, tiling: Tiling, epilogue: KernelEpilogue, ring: Ring, 
         if maps.residual is not None:
             _wait_for_staging()
             mbarrier.expect(team.residual_ready.index(ME), maps.residual.block_type.nbytes)
-            tma.async_copy_global_to_shared(maps.residual, corner, team.residual_ready.index(ME), staging)
+            _copy_in(maps.residual, corner, team.residual_ready.index(ME), staging)
 
         if TEAMS == 2:
             mbarrier.wait(team.turn.index(ME), (done & 1) ^ (1 - ME))
@@ -188,8 +191,8 @@ def _multiply(maps: Maps, tiling: Tiling, epilogue: KernelEpilogue, ring: Ring, 
             result = finish(epilogue, sums, bias, _matrix(staging).load(LAYOUT)).to(staging.dtype)
         _matrix(staging).store(result)
         hopper.fence_async_shared()
-        gl.thread_barrier()
-        tma.async_copy_shared_to_global(maps.out, corner, staging)
+        _team_barrier()
+        _copy_out(maps.out, corner, staging)
         done += 1
     tma.store_wait(0)
 
@@ -198,4 +201,4 @@ def _multiply(maps: Maps, tiling: Tiling, epilogue: KernelEpilogue, ring: Ring, 
 def _wait_for_staging() -> None:
     """Until the last result has left it."""
     tma.store_wait(0)
-    gl.thread_barrier()
+    _team_barrier()
