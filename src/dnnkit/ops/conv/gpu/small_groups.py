@@ -157,15 +157,22 @@ def _small_groups_conv(
 def _diagonal_weights(layer: Layer, first_channel: tl.tensor, WARPS: tl.constexpr, SIDE: tl.constexpr) -> tl.tuple:
     """For each column and then each row of the window, the weights as [warp, input, output]."""
     SIZE: tl.constexpr = layer.group_inputs
-    block = first_channel + tl.arange(0, WARPS)[:, None, None] * SIDE
-    outputs, inputs = block + tl.arange(0, SIDE)[None, :, None], block + tl.arange(0, SIDE)[None, None, :]
+    outputs = first_channel + tl.arange(0, WARPS * SIDE)[:, None]
+    inputs = outputs // SIDE * SIDE + tl.arange(0, SIDE)[None, :]
     same_group = (inputs // SIZE == outputs // SIZE) & (outputs < layer.groups * SIZE)
+    # Groups shorter than a vector are loaded singly, or Triton lays them out in shared memory with bank conflicts.
+    VECTORS: tl.constexpr = SIZE >= 8
+    within = tl.max_contiguous(inputs % SIZE, [1, SIZE if VECTORS else 1])
     columns: tl.tuple = ()
     for column in tl.static_range(layer.axes[1].window):
         rows: tl.tuple = ()
         for row in tl.static_range(layer.axes[0].window):
-            offsets = views.offsets_at(layer.w, outputs, (row, column), inputs % SIZE)
-            rows += (views.load(layer.w, offsets, same_group).permute(0, 2, 1),)
+            offsets = views.offsets_at(layer.w, outputs, (row, column), within)
+            if VECTORS:
+                tile = views.load(layer.w, offsets, same_group)
+            else:
+                tile = views.load_singly(layer.w.start + offsets, same_group)
+            rows += (tile.reshape(WARPS, SIDE, SIDE).permute(0, 2, 1),)
         columns += (rows,)
     return columns
 
