@@ -8,6 +8,7 @@ from dnnkit.core.settings import config
 from dnnkit.dispatch.plan import Plan, plan
 from dnnkit.ops.conv.api import conv
 from dnnkit.ops.layout import channels_last, pack
+from dnnkit.ops.quantized.api import integer_conv, quantized_conv
 
 __version__ = "0.1.0"
 
@@ -22,6 +23,8 @@ __all__ = [
     "channels_last",
     "config",
     "conv",
+    "integer_conv",
     "pack",
     "plan",
+    "quantized_conv",
 ]

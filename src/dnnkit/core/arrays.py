@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dnnkit.core.dtypes import DTYPES, DType
+from dnnkit.core.dtypes import ALL_DTYPES, DTYPES, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import CPU, ArraySpec, Device, dense_strides
 
@@ -25,12 +25,12 @@ _word_at = ctypes.c_size_t.from_address
 class Packed:
     """An immutable snapshot of weights, from `dk.pack`. Each packed form is made once and kept with it."""
 
-    __slots__ = ("__weakref__", "_array", "_forms", "_signature")
+    __slots__ = ("__weakref__", "_array", "_forms", "_signature", "outlier_bits")
 
-    def __init__(self, snapshot: Any) -> None:
-        self._array = snapshot
+    def __init__(self, snapshot: Any, outlier_bits: int | None = None) -> None:
+        self._array, self.outlier_bits = snapshot, outlier_bits
         self._forms: dict[Hashable, Any] = {}
-        self._signature = repr(signatures([snapshot]))  # a string keeps its hash
+        self._signature = repr((signatures([snapshot]), outlier_bits))  # a string keeps its hash
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -49,7 +49,7 @@ class Packed:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The forms hold addresses and suit one machine, so a copy makes its own.
-        return Packed, (self._array,)
+        return Packed, (self._array, self.outlier_bits)
 
     def __repr__(self) -> str:
         return f"<dnnkit.Packed {self.shape} {self.dtype}>"
@@ -89,7 +89,8 @@ def signatures(arrays: Sequence[Any]) -> list[Any]:
 
 def describe(name: str, array: Any) -> ArraySpec:
     """Check the argument called `name`, and say what kernels need to know of it."""
-    packed, array = isinstance(array, Packed), unpacked(array)
+    packed, outlier_bits = (True, array.outlier_bits) if isinstance(array, Packed) else (False, None)
+    array = unpacked(array)
     if isinstance(array, np.ndarray):
         if type(array).__name__ == "MaskedArray":
             raise InvalidArgument(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled()")
@@ -107,13 +108,15 @@ def describe(name: str, array: Any) -> ArraySpec:
         )
     shape = tuple(array.shape)
     strides = tuple(stride if size > 1 else 0 for size, stride in zip(shape, strides))
-    return ArraySpec(shape, strides, dtype, device, aligned, packed)
+    return ArraySpec(shape, strides, dtype, device, aligned, packed, outlier_bits)
 
 
 def _dtype(name: str, spelling: str) -> DType:
-    if spelling not in DTYPES:
-        raise InvalidArgument(f"{name} has type {spelling}; the types are {', '.join(DTYPES)}, in native byte order")
-    return DTYPES[spelling]
+    if spelling not in ALL_DTYPES:
+        raise InvalidArgument(
+            f"{name} has type {spelling}; the types are {', '.join(ALL_DTYPES)}, in native byte order"
+        )
+    return ALL_DTYPES[spelling]
 
 
 def _check_tensor(name: str, tensor: Any) -> None:

@@ -1,16 +1,19 @@
 """The element types, independent of any array library."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from dnnkit.core.errors import InvalidArgument
 
 
 @dataclass(frozen=True, slots=True)
 class DType:
     name: str  # as NumPy and PyTorch both spell it
     size: int  # in bytes
-    tolerance: float  # the promised relative L2 error against float64
+    tolerance: float  # the promised relative L2 error against float64; 0 for integers
 
     def __repr__(self) -> str:
         return self.name
@@ -18,7 +21,17 @@ class DType:
     @property
     def accumulator(self) -> "DType":
         """The type that sums are kept in."""
-        return FLOAT64 if self.size == 8 else FLOAT32
+        return INT32 if self.is_integer else FLOAT64 if self.size == 8 else FLOAT32
+
+    @property
+    def is_integer(self) -> bool:
+        return "int" in self.name
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The lowest and the highest value of an integer type."""
+        lowest = 0 if self.name.startswith("u") else -(1 << 8 * self.size - 1)
+        return lowest, lowest + (1 << 8 * self.size) - 1
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -39,5 +52,16 @@ FLOAT16 = DType("float16", 2, 2 * 2.0**-10)
 BFLOAT16 = DType("bfloat16", 2, 2 * 2.0**-7)
 FLOAT32 = DType("float32", 4, 2e-5)
 FLOAT64 = DType("float64", 8, 1e-12)
+UINT8, INT8, INT32 = DType("uint8", 1, 0), DType("int8", 1, 0), DType("int32", 4, 0)
 
-DTYPES = {dtype.name: dtype for dtype in (FLOAT32, FLOAT16, BFLOAT16, FLOAT64)}
+DTYPES = {dtype.name: dtype for dtype in (FLOAT32, FLOAT16, BFLOAT16, FLOAT64)}  # those of every primitive
+ALL_DTYPES = DTYPES | {dtype.name: dtype for dtype in (UINT8, INT8, INT32)}
+
+
+def as_dtype(name: str, value: Any, allowed: Collection[DType]) -> DType:
+    """A type as callers spell it: by name, or as NumPy's or PyTorch's."""
+    spelling = value.__name__ if isinstance(value, type) and value not in (int, float) else str(value)
+    dtype = ALL_DTYPES.get(spelling.removeprefix("torch."))
+    if dtype is None or dtype not in allowed:
+        raise InvalidArgument(f"{name} must be one of {', '.join(map(str, allowed))}; got {value!r}")
+    return dtype

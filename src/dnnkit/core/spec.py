@@ -1,10 +1,12 @@
 """An array without its data: shape, strides, type and device."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, Self
 
 from dnnkit.core.dtypes import DType
+from dnnkit.core.errors import InvalidArgument
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,7 @@ class ArraySpec:
     device: Device = CPU
     aligned: bool = True  # on a GPU, whether it starts on a multiple of 16 bytes
     packed: bool = False  # whether it comes from dk.pack
+    outlier_bits: int | None = None  # as given to dk.pack
 
     @classmethod
     def dense(cls, shape: tuple[int, ...], order: tuple[int, ...], dtype: DType, device: Device = CPU) -> Self:
@@ -72,6 +75,17 @@ class ArraySpec:
             if [d for d in order if d in moving] == moving:
                 return order
         return (*(d for d in range(rank) if d not in moving), *moving)
+
+
+def required(name: str, spec: ArraySpec | None) -> ArraySpec:
+    if spec is None:
+        raise InvalidArgument(f"{name} must be an array, got None")
+    return spec
+
+
+def check_type(name: str, spec: ArraySpec | None, allowed: Collection[DType]) -> None:
+    if spec is not None and spec.dtype not in allowed:
+        raise InvalidArgument(f"{name} has type {spec.dtype}, and must be one of {', '.join(map(str, allowed))}")
 
 
 def channels_last_order(rank: int) -> tuple[int, ...]:

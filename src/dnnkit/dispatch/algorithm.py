@@ -10,7 +10,10 @@ from dnnkit.core.spec import ArraySpec
 
 
 class Problem(Protocol):
-    """A checked, frozen description of a call, without its data."""
+    """A checked, frozen description of a call, without its data.
+
+    If the primitive has parameters, it also has a method `parameters`, which takes them by name and checks them.
+    """
 
     @property
     def out(self) -> ArraySpec:
@@ -28,12 +31,23 @@ class Problem(Protocol):
         """The arguments of `dnnkit profile` that reproduce it."""
 
 
+# Takes the primitive's arrays, with `out` filled in, and their addresses (0 for None and for packed weights).
+Run = Callable[[Sequence[Any], list[int]], None]
+
+
 @dataclass(frozen=True, slots=True)
 class Kernel:
     """A compiled solution. Any number of threads may run it at once."""
 
-    # Takes the primitive's arrays, with `out` filled in, and their addresses (0 for None and for packed weights).
-    run: Callable[[Sequence[Any], list[int]], None]
+    run: Run
+    workspace_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class OpenKernel:
+    """That of a primitive with parameters, such as scales. Their values never cause a compilation."""
+
+    bind: Callable[[Any], Run]  # takes what the problem's `parameters` method makes of them
     workspace_bytes: int
 
 
@@ -44,7 +58,7 @@ class Candidate:
     variant: str
     seconds: float  # a model's estimate, which never depends on the thread count
     workspace_bytes: int  # the least that it can run in
-    build: Callable[[], Kernel]
+    build: Callable[[], Any]  # gives a Kernel or an OpenKernel
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from typing import Any
 from dnnkit.core import settings
 from dnnkit.core.arrays import signatures
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.parameters import snapshot
 from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch.primitive import PRIMITIVES, Primitive, hashable
 
@@ -14,10 +15,13 @@ from dnnkit.dispatch.primitive import PRIMITIVES, Primitive, hashable
 class Plan:
     """The cheapest way to repeat a call. It takes the arrays that it was planned with, in the same places.
 
-    It keeps none of them, it freezes the settings, and any number of threads may call it at once.
+    It keeps none of them, it freezes the settings, and any number of threads may call it at once. Of scales and zero
+    points it keeps a copy, which a call may replace by name.
     """
 
-    def __init__(self, primitive: Primitive, arrays: tuple[Any, ...], options: tuple[Any, ...]) -> None:
+    def __init__(
+        self, primitive: Primitive, arrays: tuple[Any, ...], options: tuple[Any, ...], values: tuple[Any, ...]
+    ) -> None:
         arrays = primitive.adopt(arrays)
         runner = primitive.runner(arrays, options)
         self.algorithm: str = runner.algorithm
@@ -27,16 +31,25 @@ class Plan:
         self.problem = runner.problem
 
         self._primitive, self._options, self._settings = primitive, hashable(options), settings.current()
-        self._specs, self._signatures, self._run = primitive.describe(arrays), signatures(arrays), runner.run
+        self._specs, self._signatures, self._run = (
+            primitive.describe(arrays),
+            signatures(arrays),
+            primitive.bind(runner, values).run,
+        )
+        self._runner, self._values = runner, dict(zip(primitive.parameters, map(snapshot, values)))
         self._places = {name: index for index, name in enumerate(primitive.arrays)}
         # For each number of positional arrays that the function takes, the Nones that complete them.
         self._rest = {n: [None] * (len(arrays) - n) for n in range(primitive.positional_arrays + 1)}
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
+        values, run = self._values, self._run
         try:
             arrays = [*positional, *self._rest[len(positional)]]
             for name in named:
-                arrays[self._places[name]] = named[name]
+                if name in values:
+                    values = values | {name: named[name]}
+                else:
+                    arrays[self._places[name]] = named[name]
         except KeyError:
             raise InvalidArgument(
                 f"this plan takes only its arrays ({', '.join(self._given())}), placed as in the function;"
@@ -46,7 +59,9 @@ class Plan:
             planned = signatures(arrays) == self._signatures
         except (AttributeError, RuntimeError, TypeError):
             planned = False
-        return self._run(arrays) if planned else self._run_equivalent(arrays)
+        if values is not self._values:
+            run = self._primitive.bind(self._runner, tuple(values.values())).run
+        return run(arrays) if planned else self._run_equivalent(arrays, tuple(values.values()))
 
     def __repr__(self) -> str:
         return f"<dnnkit.Plan {self.problem.command_line()}: {self.algorithm} {self.variant}>"
@@ -54,7 +69,7 @@ class Plan:
     def _given(self) -> list[str]:
         return [name for name, spec in self._specs.items() if spec is not None]
 
-    def _run_equivalent(self, arrays: list[Any]) -> Any:
+    def _run_equivalent(self, arrays: list[Any], values: tuple[Any, ...]) -> Any:
         """Arrays may differ in their library, their alignment, or in being packed. Other differences are refused."""
         native = self._primitive.adopt(arrays)
         for name, spec in self._primitive.describe(native).items():
@@ -63,7 +78,7 @@ class Plan:
                 raise InvalidArgument(f"{name} was planned as {_summary(planned)}, got {_summary(spec)}")
         with settings.use(self._settings):
             runner = self._primitive.runner(native, (*self._options[:-1], self.algorithm))
-        return self._primitive.hand_back(runner.run(native), arrays)
+        return self._primitive.hand_back(self._primitive.bind(runner, values).run(native), arrays)
 
 
 def _equivalent(a: ArraySpec | None, b: ArraySpec | None) -> bool:
@@ -80,7 +95,12 @@ def _summary(spec: ArraySpec | None) -> str:
 
 
 def bind(function: Any, /, *args: Any, **kwargs: Any) -> tuple[Primitive, tuple[Any, ...], tuple[Any, ...]]:
-    """The primitive behind a public function, and a call's arguments sorted into its arrays and its options."""
+    """The primitive behind a public function, and a call's arrays and options."""
+    primitive, named = _arguments(function, args, kwargs)
+    return primitive, tuple(map(named.get, primitive.arrays)), tuple(map(named.get, primitive.options))
+
+
+def _arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Primitive, dict[str, Any]]:
     primitive = PRIMITIVES.get(function) if inspect.isfunction(function) else None
     if primitive is None:
         raise InvalidArgument(f"the first argument must be a primitive such as dk.conv, got {function!r}")
@@ -89,10 +109,11 @@ def bind(function: Any, /, *args: Any, **kwargs: Any) -> tuple[Primitive, tuple[
     except TypeError as error:
         raise InvalidArgument(f"{function.__name__}: {error}") from None
     bound.apply_defaults()
-    values = bound.arguments
-    return primitive, tuple(values[n] for n in primitive.arrays), tuple(values[n] for n in primitive.options)
+    return primitive, bound.arguments
 
 
 def plan(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     """Check, choose and compile the call `function(*args, **kwargs)`, but run nothing."""
-    return Plan(*bind(function, *args, **kwargs))
+    primitive, named = _arguments(function, args, kwargs)
+    kinds = primitive.arrays, primitive.options, primitive.parameters
+    return Plan(primitive, *(tuple(map(named.get, names)) for names in kinds))

@@ -12,7 +12,7 @@ from dnnkit.core import checks, foreign, settings
 from dnnkit.core.arrays import assign, describe, signatures, to_numpy
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import ArraySpec
-from dnnkit.dispatch.algorithm import Algorithm, Kernel, Problem
+from dnnkit.dispatch.algorithm import Algorithm, Kernel, OpenKernel, Problem
 from dnnkit.dispatch.choose import choose
 from dnnkit.dispatch.runner import Allocating, Runner, Writing, check_output
 
@@ -28,9 +28,10 @@ class Primitive:
     function: Callable[..., Any]  # the public one
     arrays: tuple[str, ...]  # the names of its array arguments, "out" last
     options: tuple[str, ...]  # the names of the others, "algorithm" last
+    parameters: tuple[str, ...] = ()  # the names of numbers, or short arrays of them, that reach kernels at run time
     may_be_out: tuple[str, ...]  # the arrays that `out` may be exactly
     parse: Callable[..., Problem]  # takes by name an ArraySpec or None for each array, and the options
-    reference: Callable[..., np.ndarray]  # takes the problem, then the arrays as NumPy's
+    reference: Callable[..., np.ndarray]  # takes the problem, the arrays as NumPy's, then any checked parameters
     algorithms: tuple[Algorithm, ...]
     algorithm_names: tuple[str, ...]  # those of the interface, whether or not a device has them
     runners: OrderedDict[Hashable, Runner] = field(default_factory=OrderedDict)
@@ -42,16 +43,19 @@ class Primitive:
     def positional_arrays(self) -> int:
         return self.function.__code__.co_argcount
 
-    def call(self, arrays: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
+    def call(self, arrays: tuple[Any, ...], options: tuple[Any, ...], values: tuple[Any, ...] = ()) -> Any:
         # The options' types are in the key because 1, 1.0 and True are equal, and only one is a stride.
         try:
             runner = self.runners[(*signatures(arrays), options, *map(type, options), _chosen_settings())]
         except (KeyError, TypeError, AttributeError, RuntimeError):
             pass
         else:
-            return runner.run(arrays)
+            return (runner.bound(self.parameters, values) if values else runner).run(arrays)
         native = self.adopt(arrays)
-        return self.hand_back(self.runner(native, options).run(native), arrays)
+        return self.hand_back(self.bind(self.runner(native, options), values).run(native), arrays)
+
+    def bind(self, runner: Runner, values: Sequence[Any]) -> Runner:
+        return runner.bound(self.parameters, values) if values else runner
 
     def adopt(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(foreign.adopt(name, array) for name, array in zip(self.arrays, arrays))
@@ -100,18 +104,26 @@ class Primitive:
         else:
             name, candidate = choose(self.algorithms, name, problem, current)
             variant = candidate.variant
-            kernel = candidate.build() if problem.out.size else Kernel(lambda arrays, addresses: None, 0)
+            kernel = candidate.build() if problem.out.size else self._kernel_of(lambda *anything: None)
         if arrays[-1] is None:
             return Allocating(problem, name, variant, kernel, arrays[0], describe(self.arrays[0], arrays[0]).order)
         return Writing(problem, name, variant, kernel, arrays[-1], specs, self.may_be_out)
 
-    def _reference_kernel(self, problem: Problem) -> Kernel:
-        def run(arrays: Sequence[Any], addresses: list[int]) -> None:
-            result = self.reference(problem, *(None if array is None else to_numpy(array) for array in arrays))
+    def _kernel_of(self, run: Callable[..., None]) -> Kernel | OpenKernel:
+        """`run` takes the arrays, and then the checked parameters if there are any."""
+        if self.parameters:
+            return OpenKernel(lambda checked: lambda arrays, addresses: run(arrays, checked), 0)
+        return Kernel(lambda arrays, addresses: run(arrays), 0)
+
+    def _reference_kernel(self, problem: Problem) -> Kernel | OpenKernel:
+        def run(arrays: Sequence[Any], *checked: Any) -> None:
+            result = self.reference(
+                problem, *(None if array is None else to_numpy(array) for array in arrays), *checked
+            )
             with np.errstate(over="ignore"):
                 assign(arrays[-1], result.astype(problem.out.dtype.numpy))
 
-        return Kernel(run, 0)
+        return self._kernel_of(run)
 
 
 def hashable(option: Any) -> Any:

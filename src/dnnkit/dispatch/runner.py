@@ -1,23 +1,47 @@
 """What is left to do on every call once its kernel is chosen: allocate or check the output, and launch."""
 
+import copy
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from dnnkit.core.arrays import addresses, allocator, is_tensor
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.overlap import overlaps, overlaps_itself
+from dnnkit.core.parameters import fingerprints
 from dnnkit.core.spec import ArraySpec
-from dnnkit.dispatch.algorithm import Kernel, Problem
+from dnnkit.dispatch.algorithm import Kernel, OpenKernel, Problem
+
+MOST_BINDINGS = 64  # sets of parameters that one Runner remembers
 
 
 class Runner(ABC):
     """A kernel bound to the shapes, strides and kinds of its arrays. It keeps none of the arrays."""
 
-    def __init__(self, problem: Problem, algorithm: str, variant: str, kernel: Kernel) -> None:
+    def __init__(self, problem: Problem, algorithm: str, variant: str, kernel: Kernel | OpenKernel) -> None:
         self.problem, self.algorithm, self.variant = problem, algorithm, variant
-        self.workspace_bytes, self._launch = kernel.workspace_bytes, kernel.run
+        self.workspace_bytes, self._kernel = kernel.workspace_bytes, kernel
+        self._bindings: dict[Hashable, Runner] = {}
+        self._latest: tuple[Hashable, Runner | None] = None, None
+        if isinstance(kernel, Kernel):
+            self._launch = kernel.run
+
+    def bound(self, names: Sequence[str], values: Sequence[Any]) -> "Runner":
+        """The Runner for these values of the primitive's parameters. Those it has met before are not checked again."""
+        key, (latest_key, runner) = fingerprints(values), self._latest
+        if runner is not None and key == latest_key:  # which is quicker than hashing a long array
+            return runner
+        if (runner := self._bindings.get(key)) is None:
+            assert isinstance(self._kernel, OpenKernel)
+            runner = copy.copy(self)
+            runner._bindings, runner._latest = {}, (None, None)
+            runner._launch = self._kernel.bind(self.problem.parameters(**dict(zip(names, values))))  # type: ignore[attr-defined]
+            if len(self._bindings) >= MOST_BINDINGS:
+                self._bindings.clear()
+            self._bindings[key] = runner
+        self._latest = key, runner
+        return runner
 
     @abstractmethod
     def run(self, arrays: Sequence[Any]) -> Any:
@@ -28,7 +52,13 @@ class Allocating(Runner):
     """For calls without `out`."""
 
     def __init__(
-        self, problem: Problem, algorithm: str, variant: str, kernel: Kernel, like: Any, order: tuple[int, ...]
+        self,
+        problem: Problem,
+        algorithm: str,
+        variant: str,
+        kernel: Kernel | OpenKernel,
+        like: Any,
+        order: tuple[int, ...],
     ) -> None:
         super().__init__(problem, algorithm, variant, kernel)
         self._allocate = allocator(like, problem.out, order)
@@ -48,7 +78,7 @@ class Writing(Runner):
         problem: Problem,
         algorithm: str,
         variant: str,
-        kernel: Kernel,
+        kernel: Kernel | OpenKernel,
         out: Any,
         specs: dict[str, ArraySpec | None],
         may_be_out: Sequence[str],

@@ -2,24 +2,31 @@
 
 from typing import Any
 
-from dnnkit.core import foreign
+from dnnkit.core import checks, foreign
 from dnnkit.core.arrays import Packed, allocator, assign, describe, is_tensor
+from dnnkit.core.dtypes import INT8
 from dnnkit.core.errors import InvalidArgument
-from dnnkit.core.spec import channels_last_order
+from dnnkit.core.spec import channels_last_order, check_type
 
 
-def pack(w: Any) -> Packed:
+def pack(w: Any, *, outlier_bits: int | None = None) -> Packed:
     """An immutable snapshot of `w`, accepted wherever `w` is.
 
     Each kernel rearranges or transforms it on first use, and that form is kept for as long as the snapshot lives.
+
+    outlier_bits: for int8 weights and accumulate="int16". A weight that does not fit so many signed bits is left out
+        of the saturating sums and added exactly.
     """
-    if isinstance(w, Packed):
+    if isinstance(w, Packed) and outlier_bits in (None, w.outlier_bits):
         return w
     snapshot = _copy_channels_last("w", foreign.adopt("w", w))
+    if outlier_bits is not None:
+        outlier_bits = checks.integer("outlier_bits", outlier_bits, 1, 8)
+        check_type("w, given outlier_bits,", describe("w", snapshot), [INT8])
     foreign.finish_with([w], snapshot)
     if not is_tensor(snapshot):
         snapshot.flags.writeable = False
-    return Packed(snapshot)
+    return Packed(snapshot, outlier_bits)
 
 
 def channels_last(x: Any) -> Any:

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 from dnnkit.core import checks
 from dnnkit.core.activation import DEFAULTS
-from dnnkit.core.dtypes import DType
+from dnnkit.core.dtypes import DTYPES, DType
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.geometry import PADDING_MODES, Axis, parse_axes
-from dnnkit.core.spec import ArraySpec
+from dnnkit.core.spec import ArraySpec, check_type, required
 
 MOST_ELEMENTS = 2**44  # in one array
 
@@ -46,8 +46,32 @@ class ConvProblem:
         blend: Any = None,
     ) -> Self:
         """Check the arguments of `dk.conv`."""
-        if x is None or w is None:
-            raise InvalidArgument(f"{'x' if x is None else 'w'} must be an array, got None")
+        x, w = required("x", x), required("w", w)
+        check_type("x", x, DTYPES.values())
+        for name, spec in (("w", w), ("bias", bias), ("residual", residual), ("out", out)):
+            wider_bias = name == "bias" and spec is not None and spec.dtype == x.dtype.accumulator
+            if spec is not None and spec.dtype != x.dtype and not wider_bias:
+                raise InvalidArgument(f"{name} has type {spec.dtype}, but x has type {x.dtype}")
+        epilogue = Epilogue.parse(activation, blend, x.dtype, has_out=out is not None)
+        geometry = stride, padding, dilation, groups, padding_mode
+        return cls.fitted(x, w, bias, residual, out or x.dtype, *geometry, epilogue=epilogue)
+
+    @classmethod
+    def fitted(
+        cls,
+        x: ArraySpec,
+        w: ArraySpec,
+        bias: ArraySpec | None,
+        residual: ArraySpec | None,
+        out: ArraySpec | DType,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        groups: Any,
+        padding_mode: Any,
+        **other_fields: Any,
+    ) -> Self:
+        """Check the shapes against the geometry. `out` is the caller's, or the type of one to allocate."""
         groups = checks.integer("groups", groups, 1)
         _check_shapes(x.shape, w.shape, groups)
         mode = checks.one_of("padding_mode", padding_mode, PADDING_MODES)
@@ -57,17 +81,11 @@ class ConvProblem:
             if math.prod(max(size, 1) for size in each) > MOST_ELEMENTS:
                 raise InvalidArgument(f"{name} has shape {each}, which is over the limit of 2**44 elements")
 
-        for name, spec, expected in (
-            ("w", w, w.shape),
-            ("bias", bias, w.shape[:1]),
-            ("residual", residual, shape),
-            ("out", out, shape),
-        ):
+        if isinstance(out, DType):
+            out = ArraySpec.dense(shape, x.order, out, x.device)
+        for name, spec, expected in (("bias", bias, w.shape[:1]), ("residual", residual, shape), ("out", out, shape)):
             if spec is not None and spec.shape != expected:
                 raise InvalidArgument(f"{name} must have shape {expected}, got {spec.shape}")
-            wider_bias = name == "bias" and spec is not None and spec.dtype == x.dtype.accumulator
-            if spec is not None and spec.dtype != x.dtype and not wider_bias:
-                raise InvalidArgument(f"{name} has type {spec.dtype}, but x has type {x.dtype}")
         for name, spec in (("x", x), ("bias", bias), ("residual", residual)):
             if spec is not None and spec.packed:
                 raise InvalidArgument(f"{name} comes from dk.pack, which is for w alone")
@@ -77,11 +95,11 @@ class ConvProblem:
             w=w,
             bias=bias,
             residual=residual,
-            out=out or ArraySpec.dense(shape, x.order, x.dtype, x.device),
+            out=out,
             axes=axes,
             groups=groups,
             padding_mode=mode if any(axis.reads_padding for axis in axes) else "zeros",
-            epilogue=Epilogue.parse(activation, blend, x.dtype, has_out=out is not None),
+            **other_fields,
         )
 
     @property
@@ -135,7 +153,12 @@ class ConvProblem:
         return x_bytes + others + self.out.nbytes * (2 if self.epilogue.beta else 1)
 
     def command_line(self) -> str:
-        words = [f"conv --input {_listed(self.x.shape)} --weight {_listed(self.w.shape)}"]
+        present = [f"--{name}" for name in ("bias", "residual") if getattr(self, name) is not None]
+        return " ".join(["conv", *self._flags(("dtype", self.dtype.name, "float32")), *present])
+
+    def _flags(self, *types: tuple[str, Any, Any]) -> list[str]:
+        """Those that differ from their defaults. Each of `types` is a flag, its value and its default."""
+        words = [f"--input {_listed(self.x.shape)} --weight {_listed(self.w.shape)}"]
         pads = [str(a.before) if a.before == a.after else f"{a.before}:{a.after}" for a in self.axes]
         activation, blend = self.epilogue.activation, (self.epilogue.alpha, self.epilogue.beta)
         parameters = activation.parameters if activation.parameters != DEFAULTS[activation.name] else ()
@@ -145,7 +168,7 @@ class ConvProblem:
             ("dilation", _per_axis([axis.dilation for axis in self.axes]), "1"),
             ("groups", self.groups, 1),
             ("padding-mode", self.padding_mode, "zeros"),
-            ("dtype", self.dtype.name, "float32"),
+            *types,
             ("layout", "channels_last" if self.x.is_unit_stride(1) else "contiguous", "channels_last"),
             ("activation", ":".join(map(str, (activation.name, *parameters))), "identity"),
             ("blend", _listed(blend), "1.0,0.0"),
@@ -153,8 +176,7 @@ class ConvProblem:
         ):
             if value != default:
                 words.append(f"--{flag} {value}")
-        words += [f"--{name}" for name in ("bias", "residual") if getattr(self, name) is not None]
-        return " ".join(words)
+        return words
 
 
 def _check_shapes(x: tuple[int, ...], w: tuple[int, ...], groups: int) -> None:

@@ -1,0 +1,68 @@
+"""Numbers that reach a kernel at run time, such as scales: one, or a short array of them from any library."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dnnkit.core import foreign
+from dnnkit.core.arrays import is_tensor, to_numpy
+from dnnkit.core.dtypes import DType
+from dnnkit.core.errors import InvalidArgument
+
+_PLAIN = (float, int, type(None))
+
+
+def _on_host(value: Any) -> np.ndarray:
+    """An array on a GPU is waited for and copied. What is no array of numbers becomes one of objects."""
+    try:
+        native = foreign.adopt("a parameter", value)
+        return to_numpy(native) if is_tensor(native) else np.asarray(native)
+    except (TypeError, ValueError, RuntimeError):
+        return np.empty((), object)
+
+
+def snapshot(value: Any) -> Any:
+    return value if type(value) in _PLAIN else _on_host(value).copy()
+
+
+def fingerprints(values: Sequence[Any]) -> Hashable:
+    """Equal only for values that are equal now, whatever was done to their arrays since."""
+    found: list[Any] = []
+    for value in values:
+        if (kind := type(value)) in _PLAIN:
+            found += kind, value
+        else:
+            array = value if kind is np.ndarray else _on_host(value)
+            found += array.dtype, array.shape, array.tobytes()
+    return tuple(found)
+
+
+def _numbers(name: str, value: Any, kinds: str, wanted: str, lengths: dict[int, str]) -> np.ndarray:
+    array = _on_host(value)
+    if array.dtype.kind not in kinds and not ("f" in kinds and array.dtype.name == "bfloat16"):
+        raise InvalidArgument(f"{name} must be {wanted}, got {value!r}")
+    if array.size != 1 and (array.ndim != 1 or array.size not in lengths):
+        choices = "".join(f", or one for each of {length} {what}" for length, what in lengths.items() if length != 1)
+        raise InvalidArgument(f"{name} must be one value{choices}; got shape {array.shape}")
+    return array.reshape(-1)
+
+
+def scales(name: str, value: Any, lengths: dict[int, str] | None = None) -> np.ndarray:
+    """As a vector of float32. `lengths` are those allowed beside 1, each with what it counts."""
+    given = _numbers(name, value, "fiu", "a positive number", lengths or {})
+    with np.errstate(over="ignore"):
+        single = given.astype(np.float32)
+    if not (good := (single >= np.finfo(np.float32).tiny) & (single < np.inf)).all():
+        raise InvalidArgument(f"{name} must be positive and finite in float32, got {given[~good][0]}")
+    return single
+
+
+def zero_points(name: str, value: Any, dtype: DType, lengths: dict[int, str] | None = None) -> np.ndarray:
+    """As a vector of int32. That of a floating type is 0."""
+    given, (lowest, highest) = _numbers(name, value, "iu", "an integer", lengths or {}), (0, 0)
+    if dtype.is_integer:
+        lowest, highest = dtype.limits
+    if not (good := (given >= lowest) & (given <= highest)).all():
+        raise InvalidArgument(f"{name} must be from {lowest} to {highest} for {dtype}, got {given[~good][0]}")
+    return given.astype(np.int32)

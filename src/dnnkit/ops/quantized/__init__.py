@@ -1,0 +1,1 @@
+"""Convolution and matrix products on 8-bit integers."""

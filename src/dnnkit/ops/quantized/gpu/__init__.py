@@ -1,0 +1,1 @@
+"""Integer convolution on a GPU."""
