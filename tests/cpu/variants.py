@@ -11,7 +11,8 @@ from dnnkit.dispatch.plan import bind
 from dnnkit.ops.conv.algorithms import ALGORITHMS
 from tests.conv_cases import check
 
-ISAS = [target.name for target in targets.available()]
+ISAS = [target.name for target in targets.available() if not target.byte_dot]
+INTEGER_ISAS = [target.name for target in targets.available() if not target.bfloat16_dot]
 each_isa = pytest.mark.parametrize("isa", [name for name in ISAS if not name.endswith("bf16")])
 
 

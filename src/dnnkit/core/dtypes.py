@@ -53,6 +53,7 @@ BFLOAT16 = DType("bfloat16", 2, 2 * 2.0**-7)
 FLOAT32 = DType("float32", 4, 2e-5)
 FLOAT64 = DType("float64", 8, 1e-12)
 UINT8, INT8, INT32 = DType("uint8", 1, 0), DType("int8", 1, 0), DType("int32", 4, 0)
+INT16 = DType("int16", 2, 0)  # only inside kernels
 
 DTYPES = {dtype.name: dtype for dtype in (FLOAT32, FLOAT16, BFLOAT16, FLOAT64)}  # those of every primitive
 ALL_DTYPES = DTYPES | {dtype.name: dtype for dtype in (UINT8, INT8, INT32)}

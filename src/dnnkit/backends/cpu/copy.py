@@ -50,7 +50,7 @@ class Pixels(NamedTuple):
 
 
 def copy_pixels(b: Builder, source: Pixels, target: Pixels, pixels: Index, channels: int) -> None:
-    lanes = b.target.lanes(source.dtype)
+    lanes = _lanes(b, source, target)
     if channels % lanes and all(
         s.is_interleaved and s.pixel_stride == channels * s.dtype.size for s in (source, target)
     ):
@@ -62,14 +62,30 @@ def copy_pixels(b: Builder, source: Pixels, target: Pixels, pixels: Index, chann
         _copy_singly(b, source, target, pixels, channels)
 
 
+def fill(b: Builder, address: Value, element: Value, count: int) -> None:
+    size = element.type.bits // 8
+    for start, length in b.pieces(count, b.target.vector_bytes // size, unroll=4):
+        b.store(b.broadcast(element, length), address + start * size)
+
+
 def fill_zeros(b: Builder, address: Value, dtype: DType, count: int) -> None:
-    for start, length in b.pieces(count, b.target.vector_bytes // dtype.size, unroll=4):
-        b.store(b.constant(floats.stored_type(dtype).times(length), 0), address + start * dtype.size)
+    fill(b, address, b.constant(floats.stored_type(dtype), 0), count)
+
+
+def _lanes(b: Builder, source: Pixels, target: Pixels) -> int:
+    """The channels that move at once."""
+    if source.is_interleaved and target.is_interleaved:
+        return b.target.vector_bytes // max(source.dtype.size, target.dtype.size)
+    return b.target.lanes(source.dtype)
 
 
 def _convert(b: Builder, value: Value, source: Pixels, target: Pixels) -> Value:
+    """Codes that go from one 8-bit type to the other keep their order, and so move by 128."""
     if source.dtype == target.dtype:
         return value
+    if source.dtype.is_integer:
+        wider = value.type.of(floats.stored_type(target.dtype))
+        return value ^ -128 if wider == value.type else b.convert(value, wider, signed=source.dtype.limits[0] < 0)
     whole = b.resize(value, b.target.lanes(source.dtype))
     return b.resize(floats.narrow(b, target.dtype, floats.widen(b, source.dtype, whole)), value.type.lanes)
 
@@ -81,13 +97,13 @@ def _move(b: Builder, source: Pixels, target: Pixels, pixel: Index, channel: Ind
 def _copy_singly(b: Builder, source: Pixels, target: Pixels, pixels: Index, channels: int) -> None:
     unroll = 4 if source.is_interleaved and target.is_interleaved else 1
     with b.loop(pixels) as pixel:
-        for channel, count in b.pieces(channels, b.target.lanes(source.dtype), unroll=unroll):
+        for channel, count in b.pieces(channels, _lanes(b, source, target), unroll=unroll):
             _move(b, source, target, pixel, channel, count)
 
 
 def _copy_flat(b: Builder, source: Pixels, target: Pixels, elements: Value) -> None:
     """The last vector steps back over the one before it, so there is no tail."""
-    lanes = b.target.lanes(source.dtype)
+    lanes = _lanes(b, source, target)
     for enough in b.either(elements >= lanes):
         count = lanes if enough else 1
         with b.loop(elements, count) as start:

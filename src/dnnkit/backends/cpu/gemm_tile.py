@@ -11,10 +11,23 @@ from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Builder, Variable
 from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.values import Index, Value
-from dnnkit.core.dtypes import BFLOAT16, DType
+from dnnkit.core.dtypes import BFLOAT16, INT16, DType
 from dnnkit.core.integers import ceil_div
 
 Sums = Sequence[Sequence[Variable]]  # for each row
+
+
+def operand_type(target: Target, dtype: DType) -> DType:
+    """The type in which the target multiplies `dtype` fastest. Without a dot product of bytes, words keep it exact."""
+    if dtype.is_integer:
+        return target.byte_dot or INT16
+    return dtype if dtype == BFLOAT16 and target.bfloat16_dot else dtype.accumulator
+
+
+def multiply_add(b: Builder, operand: DType, total: Value, x: Value, w: Value) -> Value:
+    if operand == operand.accumulator:
+        return b.fma(x, w, total)
+    return {BFLOAT16: b.dot_bfloat16, INT16: b.dot_words}.get(operand, b.dot_bytes)(total, x, w)
 
 
 class Tile(Protocol):
@@ -44,13 +57,13 @@ class Tile(Protocol):
 
 
 class BroadcastTile(NamedTuple):
-    """With a bfloat16 operand, a step takes two inputs through the dot-product instruction."""
+    """An operand narrower than its sums goes through a dot-product instruction, several inputs to a step."""
 
     operand: DType
 
     @property
     def step_inputs(self) -> int:
-        return 2 if self.operand == BFLOAT16 else 1
+        return self.operand.accumulator.size // self.operand.size
 
     def arrange(self, b: Builder, weights: Sequence[Value]) -> list[Value]:
         if self.operand != BFLOAT16:
@@ -67,7 +80,7 @@ class BroadcastTile(NamedTuple):
         for row, address in zip(sums, inputs):
             x = b.broadcast(b.load(type.times(0), address), type.lanes)
             for total, w in zip(row, panel):
-                total.set(b.dot_bfloat16(total.get(), x, w) if self.operand == BFLOAT16 else b.fma(x, w, total.get()))
+                total.set(multiply_add(b, self.operand, total.get(), x, w))
 
     def finish(self, b: Builder, sums: Sequence[Variable]) -> list[Value]:
         return [total.get() for total in sums]

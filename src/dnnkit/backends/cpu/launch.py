@@ -1,5 +1,6 @@
 """A compiled kernel with its run-time arguments filled in, ready to be given arrays."""
 
+import copy
 import ctypes
 import functools
 import struct
@@ -48,11 +49,11 @@ class Launch:
         self.scratch_bytes = self._threads * work.scratch_bytes
         threads.prepare(self._threads)
 
-        values, offset = dict(work.arguments), 0
+        self._arguments, offset = dict(work.arguments), 0
         for name, size in work.scratch.items():
-            values[f"scratch.{name}"] = offset
+            self._arguments[f"scratch.{name}"] = offset
             offset += round_up(size, CACHE_LINE)
-        job = scheduler.Job(
+        header = scheduler.Job(
             kernel=self._code.functions["kernel"],
             tasks=work.tasks,
             threads=self._threads,
@@ -62,9 +63,18 @@ class Launch:
             scratch_bytes=offset,
             pool=ctypes.addressof(threads.pool),
         )
-        arguments = [values[name] for name in self._code.arguments]
-        formats = "".join("d" if isinstance(value, float) else "q" for value in arguments)
-        self._job = bytes(job) + struct.pack(formats, *arguments)
+        self._header = bytes(header)
+        self._job = self._job_with({})
+
+    def _job_with(self, changes: Mapping[str, float]) -> bytes:
+        values = [changes.get(name, self._arguments[name]) for name in self._code.arguments]
+        return self._header + struct.pack("".join("d" if isinstance(each, float) else "q" for each in values), *values)
+
+    def changed(self, arguments: Mapping[str, float]) -> "Launch":
+        """A copy, with other values for some of the arguments."""
+        other = copy.copy(self)
+        other._job = self._job_with(arguments)
+        return other
 
     def run(self, *addresses: int) -> None:
         """Takes the scratch memory and then the arrays, and returns when every task is done."""

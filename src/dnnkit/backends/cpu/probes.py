@@ -7,9 +7,10 @@ import numpy as np
 
 from dnnkit.backends.cpu import floats, targets, threads
 from dnnkit.backends.cpu.builder import Module
+from dnnkit.backends.cpu.gemm_tile import BroadcastTile, multiply_add, operand_type
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Launch, Work
-from dnnkit.backends.cpu.values import I32
+from dnnkit.backends.cpu.values import F64, I32
 from dnnkit.core import settings
 from dnnkit.core.arrays import aligned_bytes, numpy_address
 from dnnkit.core.dtypes import FLOAT32, DType
@@ -29,18 +30,20 @@ class _Multiply(NamedTuple):
     def chains(self) -> int:
         return self.target.registers * 3 // 4
 
+    @property
+    def operand(self) -> DType:
+        return operand_type(self.target, self.dtype)
+
     def generate(self) -> Module:
         b = KernelBuilder(Module(self.target))
         type = floats.sum_type(b, self.dtype)
         with b.tasks():
-            factor = b.real("factor", type)
+            factor = b.broadcast(b.convert(b.argument("factor", F64), type.times(0)), type.lanes)
             sums = [b.variable(factor + chain) for chain in range(self.chains)]
             with b.loop(_STEPS):
                 for total in sums:
-                    if self.target.bfloat16_dot:
-                        total.set(b.dot_bfloat16(total.get(), factor, factor))
-                    else:
-                        total.set(b.fma(total.get(), factor, factor))
+                    # Through the sum itself, so that the product cannot be moved out of the loop.
+                    total.set(multiply_add(b, self.operand, total.get(), total.get(), factor))
             b.store(sum((total.get() for total in sums), factor), b.scratch("result"))
         return b.module
 
@@ -62,9 +65,9 @@ class _Copy(NamedTuple):
 def fma_probe(dtype: DType) -> tuple[Callable[[], None], int]:
     """A call that runs at the peak rate for that type on the current threads, and the operations that it does."""
     kernel, tasks = _Multiply(targets.current(dtype), dtype), threads.count() * _TASKS_A_THREAD
-    launch = Launch(Work(kernel, tasks, {"factor": 0.5}, {"result": 128}), 0, threads.count(), settings.current())
+    launch = Launch(Work(kernel, tasks, {"factor": -1.0}, {"result": 128}), 0, threads.count(), settings.current())
     scratch = aligned_bytes(launch.scratch_bytes)
-    per_instruction = kernel.target.lanes(dtype) * (4 if kernel.target.bfloat16_dot else 2)
+    per_instruction = kernel.target.lanes(dtype) * 2 * BroadcastTile(kernel.operand).step_inputs
     return lambda: launch.run(numpy_address(scratch)), tasks * _STEPS * kernel.chains * per_instruction
 
 

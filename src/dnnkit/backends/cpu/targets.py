@@ -7,7 +7,7 @@ from typing import NamedTuple
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found,unused-ignore]
 
 from dnnkit.core import settings
-from dnnkit.core.dtypes import BFLOAT16, DType
+from dnnkit.core.dtypes import BFLOAT16, INT8, UINT8, DType
 from dnnkit.core.errors import InvalidArgument, Unsupported
 
 
@@ -23,26 +23,35 @@ class Target(NamedTuple):
     cache_bytes: int  # a core's second-level cache, as is usual with this instruction set
     converts_float16: bool = True
     bfloat16_dot: bool = False
+    byte_dot: DType | None = None  # the inputs that it multiplies by int8 weights, four to a lane
+
+    def serves(self, dtype: DType) -> bool:
+        """Whether that type has a use for its extension, if it has one."""
+        return dtype == BFLOAT16 if self.bfloat16_dot else dtype.is_integer or not self.byte_dot
 
     def lanes(self, dtype: DType) -> int:
         """The sums of that type in one vector."""
         return self.vector_bytes // dtype.accumulator.size
 
 
+_AVX2 = Target("avx2", "x86_64", "x86-64-v3", "", 32, 16, 1 << 19)
 _AVX512 = Target("avx512", "x86_64", "x86-64-v4", "", 64, 32, 1 << 20)
 _NEON = Target("neon", "aarch64", "generic", "+neon,+reserve-x18", 16, 32, 1 << 20)
 
-# Each can run those before it.
+# From worst to best.
 FAMILIES = {
     "x86_64": (
         Target("portable", "x86_64", "x86-64", "", 16, 16, 1 << 18, converts_float16=False),
-        Target("avx2", "x86_64", "x86-64-v3", "", 32, 16, 1 << 19),
+        _AVX2,
+        _AVX2._replace(name="avx_vnni", features="+avxvnni", byte_dot=UINT8),
         _AVX512,
+        _AVX512._replace(name="avx512_vnni", features="+avx512vnni", byte_dot=UINT8),
         _AVX512._replace(name="avx512_bf16", features="+avx512bf16", bfloat16_dot=True),
     ),
     "aarch64": (
         _NEON._replace(name="portable", registers=16, cache_bytes=1 << 18, converts_float16=False),
         _NEON,
+        _NEON._replace(name="neon_dot", features=f"{_NEON.features},+dotprod", byte_dot=INT8),
         _NEON._replace(name="neon_bf16", features=f"{_NEON.features},+bf16", bfloat16_dot=True),
     ),
 }
@@ -55,16 +64,25 @@ def _family() -> tuple[Target, ...]:
     return FAMILIES[architecture]
 
 
+# NumPy has asked the processor already. LLVM knows more, but takes longer to load than a call from the code cache.
+_NUMPY_FEATURES = {
+    "portable": (),
+    "avx2": ("AVX2", "FMA3", "F16C"),
+    "avx512": ("AVX512_SKX",),
+    "avx512_vnni": ("AVX512_CLX",),
+    "neon": (),
+    "neon_dot": ("ASIMDDP",),
+}
+_LLVM_FEATURES = {"avx_vnni": "avxvnni", "avx512_bf16": "avx512bf16", "neon_bf16": "bf16"}
+
+
 @functools.cache
 def _host_has(name: str) -> bool:
-    # NumPy has asked the processor already. Loading LLVM takes longer than a whole first call from the code cache.
-    if name.endswith("_bf16"):
-        import llvmlite.binding as llvm
+    if name in _NUMPY_FEATURES:
+        return all(__cpu_features__[feature] for feature in _NUMPY_FEATURES[name])
+    import llvmlite.binding as llvm
 
-        features = llvm.get_host_cpu_features()
-        return bool(features.get("avx512bf16") or features.get("bf16"))
-    needs = {"avx2": ("AVX2", "FMA3", "F16C"), "avx512": ("AVX512_SKX",)}.get(name, ())
-    return all(__cpu_features__[feature] for feature in needs)
+    return bool(llvm.get_host_cpu_features().get(_LLVM_FEATURES[name]))
 
 
 def baseline() -> Target:
@@ -76,7 +94,7 @@ def available() -> list[Target]:
     return [target for target in _family() if _host_has(target.name)]
 
 
-def current(dtype: DType = BFLOAT16) -> Target:
+def current(dtype: DType | None = None) -> Target:
     """The best target for that type that the host has and the settings allow."""
     family, ceiling = _family(), settings.current().max_isa
     names = [target.name for target in family]
@@ -84,4 +102,4 @@ def current(dtype: DType = BFLOAT16) -> Target:
         if ceiling not in names:
             raise InvalidArgument(f"max_isa must be one of {', '.join(names)} on this machine; got {ceiling!r}")
         family = family[: names.index(ceiling) + 1]
-    return next(t for t in reversed(family) if (dtype == BFLOAT16 or not t.bfloat16_dot) and _host_has(t.name))
+    return next(each for each in reversed(family) if (dtype is None or each.serves(dtype)) and _host_has(each.name))

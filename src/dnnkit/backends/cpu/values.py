@@ -39,7 +39,7 @@ class Type(NamedTuple):
 
 
 VOID, POINTER, BOOL = Type("void"), Type("ptr"), Type("i1")
-I16, I32, I64 = Type("i16"), Type("i32"), Type("i64")
+I8, I16, I32, I64 = Type("i8"), Type("i16"), Type("i32"), Type("i64")
 F16, BF16, F32, F64 = Type("half"), Type("bfloat"), Type("float"), Type("double")
 
 Operand: TypeAlias = "Value | float"
