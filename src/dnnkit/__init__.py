@@ -7,6 +7,7 @@ from dnnkit.core.errors import DeviceError, Error, InvalidArgument, Unsupported
 from dnnkit.core.settings import config
 from dnnkit.dispatch.plan import Plan, plan
 from dnnkit.ops.conv.api import conv
+from dnnkit.ops.im2col.api import col2im, im2col
 from dnnkit.ops.layout import channels_last, pack
 from dnnkit.ops.quantized.api import integer_conv, quantized_conv
 
@@ -21,8 +22,10 @@ __all__ = [
     "Plan",
     "Unsupported",
     "channels_last",
+    "col2im",
     "config",
     "conv",
+    "im2col",
     "integer_conv",
     "pack",
     "plan",

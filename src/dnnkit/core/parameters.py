@@ -31,7 +31,7 @@ def fingerprints(values: Sequence[Any]) -> Hashable:
     found: list[Any] = []
     for value in values:
         if (kind := type(value)) in _PLAIN:
-            found += kind, value
+            found += kind, (repr(value) if kind is float and not value else value)  # 0.0 equals -0.0
         else:
             array = value if kind is np.ndarray else _on_host(value)
             found += array.dtype, array.shape, array.tobytes()
@@ -66,3 +66,17 @@ def zero_points(name: str, value: Any, dtype: DType, lengths: dict[int, str] | N
     if not (good := (given >= lowest) & (given <= highest)).all():
         raise InvalidArgument(f"{name} must be from {lowest} to {highest} for {dtype}, got {given[~good][0]}")
     return given.astype(np.int32)
+
+
+def element(name: str, value: Any, dtype: DType) -> np.ndarray:
+    """One value of that type, as an array without dimensions. Floats are rounded, but never to an infinity."""
+    given = _numbers(name, value, "fiu", "a number", {}).astype(np.float64).reshape(())
+    if dtype.is_integer:
+        lowest, highest = dtype.limits
+        if not lowest <= given <= highest or given % 1:
+            raise InvalidArgument(f"{name} must be an integer from {lowest} to {highest} for {dtype}, got {value!r}")
+    with np.errstate(over="ignore"):
+        rounded = given.astype(dtype.numpy)
+    if np.isfinite(given) and not np.isfinite(rounded):
+        raise InvalidArgument(f"{name} is too large for {dtype}, got {value!r}")
+    return rounded

@@ -13,6 +13,7 @@ class Problem(Protocol):
     """A checked, frozen description of a call, without its data.
 
     If the primitive has parameters, it also has a method `parameters`, which takes them by name and checks them.
+    If its result is not laid out like the first array, it has `out_order`: the dimensions, outermost first.
     """
 
     @property

@@ -41,7 +41,8 @@ class Primitive:
 
     @property
     def positional_arrays(self) -> int:
-        return self.function.__code__.co_argcount
+        code = self.function.__code__
+        return sum(name in self.arrays for name in code.co_varnames[: code.co_argcount])
 
     def call(self, arrays: tuple[Any, ...], options: tuple[Any, ...], values: tuple[Any, ...] = ()) -> Any:
         # The options' types are in the key because 1, 1.0 and True are equal, and only one is a stride.
@@ -106,7 +107,8 @@ class Primitive:
             variant = candidate.variant
             kernel = candidate.build() if problem.out.size else self._kernel_of(lambda *anything: None)
         if arrays[-1] is None:
-            return Allocating(problem, name, variant, kernel, arrays[0], describe(self.arrays[0], arrays[0]).order)
+            order = getattr(problem, "out_order", None) or describe(self.arrays[0], arrays[0]).order
+            return Allocating(problem, name, variant, kernel, arrays[0], order)
         return Writing(problem, name, variant, kernel, arrays[-1], specs, self.may_be_out)
 
     def _kernel_of(self, run: Callable[..., None]) -> Kernel | OpenKernel:

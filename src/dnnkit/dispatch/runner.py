@@ -113,6 +113,8 @@ class Writing(Runner):
         if name in self._may_be_out and distance == 0 and spec.strides == out.strides:
             return
         if overlaps(spec, out, distance):
+            if not self._may_be_out:
+                raise InvalidArgument(f"out overlaps {name}")
             allowed = " or ".join(self._may_be_out)
             raise InvalidArgument(f"out overlaps {name}; it may be exactly {allowed}, and must be apart from the rest")
 

@@ -1,0 +1,1 @@
+"""Images to matrices of their patches, and back."""
