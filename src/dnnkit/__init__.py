@@ -9,7 +9,9 @@ from dnnkit.dispatch.plan import Plan, plan
 from dnnkit.ops.conv.api import conv
 from dnnkit.ops.im2col.api import col2im, im2col
 from dnnkit.ops.layout import channels_last, pack
+from dnnkit.ops.quantize.api import dequantize, quantize
 from dnnkit.ops.quantized.api import integer_conv, quantized_conv
+from dnnkit.ops.quantized.matmul import quantized_matmul
 
 __version__ = "0.1.0"
 
@@ -25,9 +27,12 @@ __all__ = [
     "col2im",
     "config",
     "conv",
+    "dequantize",
     "im2col",
     "integer_conv",
     "pack",
     "plan",
+    "quantize",
     "quantized_conv",
+    "quantized_matmul",
 ]

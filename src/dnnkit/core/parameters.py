@@ -7,7 +7,7 @@ import numpy as np
 
 from dnnkit.core import foreign
 from dnnkit.core.arrays import is_tensor, to_numpy
-from dnnkit.core.dtypes import DType
+from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.errors import InvalidArgument
 
 _PLAIN = (float, int, type(None))
@@ -48,14 +48,14 @@ def _numbers(name: str, value: Any, kinds: str, wanted: str, lengths: dict[int, 
     return array.reshape(-1)
 
 
-def scales(name: str, value: Any, lengths: dict[int, str] | None = None) -> np.ndarray:
-    """As a vector of float32. `lengths` are those allowed beside 1, each with what it counts."""
+def scales(name: str, value: Any, lengths: dict[int, str] | None = None, dtype: DType = FLOAT32) -> np.ndarray:
+    """As a vector of that type. `lengths` are those allowed beside 1, each with what it counts."""
     given = _numbers(name, value, "fiu", "a positive number", lengths or {})
     with np.errstate(over="ignore"):
-        single = given.astype(np.float32)
-    if not (good := (single >= np.finfo(np.float32).tiny) & (single < np.inf)).all():
-        raise InvalidArgument(f"{name} must be positive and finite in float32, got {given[~good][0]}")
-    return single
+        rounded = given.astype(dtype.numpy)
+    if not (good := (rounded >= np.finfo(rounded.dtype).tiny) & (rounded < np.inf)).all():
+        raise InvalidArgument(f"{name} must be positive and finite in {dtype}, got {given[~good][0]}")
+    return rounded
 
 
 def zero_points(name: str, value: Any, dtype: DType, lengths: dict[int, str] | None = None) -> np.ndarray:

@@ -31,6 +31,17 @@ class Quantization(NamedTuple):
     largest_sum: int  # in magnitude, whatever the codes
 
 
+class Wording(NamedTuple):
+    """What errors call things, for a primitive that is computed as a convolution."""
+
+    weights: str
+    channels: str = "output channels"
+    x_scale: str = "x_scale"
+    x_zero_point: str = "x_zero_point"
+    w_scale: str = "w_scale"
+    w_zero_point: str = "w_zero_point"
+
+
 @dataclass(frozen=True, kw_only=True)
 class QuantizedProblem(ConvProblem):
     accumulate: str
@@ -95,34 +106,36 @@ class QuantizedProblem(ConvProblem):
         y_zero_point: Any = 0,
         residual_scale: Any = None,
         residual_zero_point: Any = 0,
+        wording: Wording | None = None,
     ) -> Quantization:
+        words = wording or Wording(f"w of shape {self.w.shape}")
         for name, spec, scale in (("y", self.out, y_scale), ("residual", self.residual, residual_scale)):
             if scale is None and spec is not None and spec.dtype.is_integer and self.requantizes:
                 raise InvalidArgument(f"{name}_scale must be given, since {name} has type {spec.dtype}")
-        lengths = {self.groups: "groups", self.out_channels: "output channels"}
+        lengths = {self.groups: "groups", self.out_channels: words.channels}
 
         def each_channel(values: np.ndarray) -> np.ndarray:
             return np.repeat(values, self.out_channels // len(values))
 
-        x_zero = int(zero_points("x_zero_point", x_zero_point, self.x.dtype)[0])
-        w_zeros = each_channel(zero_points("w_zero_point", w_zero_point, self.w.dtype, lengths))
+        x_zero = int(zero_points(words.x_zero_point, x_zero_point, self.x.dtype)[0])
+        w_zeros = each_channel(zero_points(words.w_zero_point, w_zero_point, self.w.dtype, lengths))
         y_step = scales("y_scale", 1 if y_scale is None else y_scale)[0]
         with np.errstate(all="ignore"):
-            sum_scales = each_channel(scales("x_scale", x_scale) * scales("w_scale", w_scale, lengths))
+            sum_scales = each_channel(scales(words.x_scale, x_scale) * scales(words.w_scale, w_scale, lengths))
             multipliers, inverse = sum_scales / y_step, 1 / y_step
         return Quantization(
             x_zero,
             w_zeros,
-            scales("x_scale * w_scale", sum_scales, lengths),
-            scales("x_scale * w_scale / y_scale", multipliers, lengths),
+            scales(f"{words.x_scale} * {words.w_scale}", sum_scales, lengths),
+            scales(f"{words.x_scale} * {words.w_scale} / y_scale", multipliers, lengths),
             float(scales("1 / y_scale", inverse)[0]),
             int(zero_points("y_zero_point", y_zero_point, self.out.dtype)[0]),
             float(scales("residual_scale", 1 if residual_scale is None else residual_scale)[0]),
             int(zero_points("residual_zero_point", residual_zero_point, (self.residual or self.out).dtype)[0]),
-            self._largest_sum(x_zero, w_zeros),
+            self._largest_sum(x_zero, w_zeros, words.weights),
         )
 
-    def _largest_sum(self, x_zero: int, w_zeros: np.ndarray) -> int:
+    def _largest_sum(self, x_zero: int, w_zeros: np.ndarray, weights: str) -> int:
         (x_low, x_high), (w_low, w_high) = self.x.dtype.limits, self.w.dtype.limits
         x_reach, w_reach = max(x_zero - x_low, x_high - x_zero), max(w_zeros.max() - w_low, w_high - w_zeros.min())
         largest = self.terms * x_reach * int(w_reach)
@@ -130,7 +143,7 @@ class QuantizedProblem(ConvProblem):
             largest += self.terms * 255 * 128
         if largest > INT32.limits[1]:
             raise InvalidArgument(
-                f"a sum could pass int32: w of shape {self.w.shape} gives it {self.terms} terms,"
+                f"a sum could pass int32: {weights} gives it {self.terms} terms,"
                 f" and with these zero points it could reach {largest}"
             )
         return largest

@@ -1,0 +1,1 @@
+"""From real numbers to integer codes, and back."""
