@@ -137,7 +137,8 @@ def check(
     def weights(array):
         return dk.pack(array, outlier_bits=case.outlier_bits) if case.packed or case.outlier_bits else array
 
-    shape = dk.plan(function, x, w, *bias, **named, algorithm="reference").output_shape
+    without_residual = {name: value for name, value in named.items() if not name.startswith("residual")}
+    shape = dk.plan(function, x, w, *bias, **without_residual, algorithm="reference").output_shape
     old, residual = _codes(random, case.y_dtype or "int32", shape), {}
     if case.residual and case.y_dtype:
         residual["residual"] = old if case.residual == "out" else _codes(random, case.residual_dtype, shape)

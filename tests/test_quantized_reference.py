@@ -28,7 +28,7 @@ def test_the_cases_themselves(name):
 
 @pytest.mark.skipif("fbgemm" not in torch.backends.quantized.supported_engines, reason="FBGEMM needs x86")
 @pytest.mark.filterwarnings("ignore:.*deprecated")
-@pytest.mark.parametrize("algorithm", ["reference"])
+@pytest.mark.parametrize("algorithm", ["reference", "auto"])
 @pytest.mark.parametrize("relu", [False, True])
 @pytest.mark.parametrize("group_inputs", [32, 4, 1])
 def test_rounding_is_fbgemms(algorithm, relu, group_inputs, monkeypatch):

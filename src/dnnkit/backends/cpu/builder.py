@@ -190,6 +190,9 @@ class Builder:
             result = self.emit(result.type, f"insertelement {result}, {scalar}, i32 {lane}")
         return result
 
+    def any(self, conditions: Value) -> Value:
+        return self.intrinsic(BOOL, f"vector.reduce.or.v{conditions.type.lanes}i1", conditions)
+
     def lane(self, x: Value, lane: int) -> Value:
         return self.emit(x.type.times(0), f"extractelement {x}, i32 {lane}")
 

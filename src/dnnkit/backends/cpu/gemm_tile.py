@@ -42,7 +42,7 @@ class Tile(Protocol):
         """The input channels of a group that one step consumes."""
 
     def arrange(self, b: Builder, weights: Sequence[Value]) -> list[Value]:
-        """What a step reads, from a vector of output channels for each of its inputs."""
+        """For floats: what a step reads, from a vector of output channels for each of its inputs."""
 
     def start(self, b: Builder, initial: Sequence[Value]) -> list[Variable]:
         """The sums of one row."""

@@ -32,6 +32,10 @@ class KernelBuilder(Builder):
         """A region of this thread's own memory. It starts on a cache line and lasts from task to task."""
         return self._scratch + self.argument(f"scratch.{name}")
 
+    def shared(self) -> Value:
+        """Memory that every thread and every stage of the call sees."""
+        return self.load(POINTER, self._arrays + -8)
+
     @contextmanager
     def tasks(self) -> Iterator[Value]:
         """A loop over the tasks that fall to this thread. Most follow the one before."""

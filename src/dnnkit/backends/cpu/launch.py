@@ -23,6 +23,8 @@ class Work(NamedTuple):
     tasks: int
     arguments: Mapping[str, float]
     scratch: Mapping[str, int]  # the bytes of each region, for one thread
+    shared_bytes: int = 0  # a multiple of the cache line
+    before: "Work | None" = None  # a stage that must end first; it shares the arguments and the memory
 
     @property
     def scratch_bytes(self) -> int:
@@ -43,41 +45,51 @@ class Launch:
     """It holds no state, so any number of threads may run it at once."""
 
     def __init__(self, work: Work, arrays: int, thread_count: int, settings: Settings) -> None:
-        self._code, self._launch = code.load(work.kernel), _native_launch()  # type: ignore[arg-type]
-        self._threads = min(thread_count, work.tasks)
+        stages = [work]
+        while stages[0].before:
+            stages.insert(0, stages[0].before)
+        self._launch, self._threads = _native_launch(), min(thread_count, max(stage.tasks for stage in stages))
         self._addresses = struct.Struct(f"{1 + arrays}Q").pack
-        self.scratch_bytes = self._threads * work.scratch_bytes
+        self.scratch_bytes = work.shared_bytes + self._threads * work.scratch_bytes
         threads.prepare(self._threads)
 
-        self._arguments, offset = dict(work.arguments), 0
+        self._arguments, offset = dict(work.arguments), work.shared_bytes
         for name, size in work.scratch.items():
             self._arguments[f"scratch.{name}"] = offset
             offset += round_up(size, CACHE_LINE)
-        header = scheduler.Job(
-            kernel=self._code.functions["kernel"],
-            tasks=work.tasks,
-            threads=self._threads,
-            # OpenMP ends and restarts threads whenever the team's size changes. 0 is PyTorch's own size.
-            omp_team=settings.threads or 0,
-            flush_subnormals=settings.flush_subnormals,
-            scratch_bytes=offset,
-            pool=ctypes.addressof(threads.pool),
-        )
-        self._header = bytes(header)
-        self._job = self._job_with({})
+        self._stages = []
+        for stage in stages:
+            loaded = code.load(stage.kernel)  # type: ignore[arg-type]
+            header = scheduler.Job(
+                kernel=loaded.functions["kernel"],
+                tasks=stage.tasks,
+                threads=min(self._threads, stage.tasks),
+                # OpenMP ends and restarts threads whenever the team's size changes. 0 is PyTorch's own size.
+                omp_team=settings.threads or 0,
+                flush_subnormals=settings.flush_subnormals,
+                scratch_bytes=work.scratch_bytes,
+                pool=ctypes.addressof(threads.pool),
+            )
+            self._stages.append((loaded, bytes(header)))
+        self._jobs = self._jobs_with({})
+        self._kept: object = None
 
-    def _job_with(self, changes: Mapping[str, float]) -> bytes:
-        values = [changes.get(name, self._arguments[name]) for name in self._code.arguments]
-        return self._header + struct.pack("".join("d" if isinstance(each, float) else "q" for each in values), *values)
+    def _jobs_with(self, changes: Mapping[str, float]) -> list[bytes]:
+        jobs = []
+        for loaded, header in self._stages:
+            values = [changes[name] if name in changes else self._arguments[name] for name in loaded.arguments]
+            jobs.append(header + struct.pack("".join("d" if isinstance(v, float) else "q" for v in values), *values))
+        return jobs
 
-    def changed(self, arguments: Mapping[str, float]) -> "Launch":
-        """A copy, with other values for some of the arguments."""
+    def changed(self, arguments: Mapping[str, float], *, keeping: object = None) -> "Launch":
+        """A copy, with other values for some of the arguments. It keeps alive whatever they point into."""
         other = copy.copy(self)
-        other._job = self._job_with(arguments)
+        other._jobs, other._kept = self._jobs_with(arguments), keeping
         return other
 
     def run(self, *addresses: int) -> None:
         """Takes the scratch memory and then the arrays, and returns when every task is done."""
         if self._threads > threads.ready:  # after a fork
             threads.prepare(self._threads)
-        self._launch(self._job, self._addresses(*addresses))
+        for job in self._jobs:
+            self._launch(job, self._addresses(*addresses))

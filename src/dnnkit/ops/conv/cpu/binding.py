@@ -1,27 +1,52 @@
 """From a kernel's work to a Kernel that the dispatcher can run: threads, workspace and packed weights."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from dnnkit.backends.cpu import memory
 from dnnkit.backends.cpu.launch import CLOCK, Launch, Work, threads_for
+from dnnkit.backends.cpu.memory import borrow, give_back
 from dnnkit.core.arrays import CACHE_LINE, addresses, unpacked
 from dnnkit.core.integers import round_up
 from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch.algorithm import Candidate, Kernel
 from dnnkit.ops.conv.cpu.layer import ARRAYS, layer_arguments
-from dnnkit.ops.conv.cpu.packing import Packing
 from dnnkit.ops.conv.problem import ConvProblem
 
 MOST_SCRATCH_BYTES = 32 << 20  # for a thread; a variant that needs more is not offered
+
+
+class Packer(NamedTuple):
+    run: Callable[[Any, int, int, int], None]  # takes w, then the addresses of w, of its packed form and of scratch
+    scratch_bytes: int
+
+
+class Weights(Protocol):
+    """A packed form of w. Its repr names it."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    @property
+    def scratch_bytes(self) -> int:
+        """For each thread that makes it."""
+
+    @property
+    def cycles(self) -> float: ...
+
+    def packer(self, arguments: dict[str, float], threads: int, settings: Settings) -> Packer: ...
+
+
+# Takes a Launch and the function that makes a Kernel of it, and gives what the dispatcher is to have.
+Finish = Callable[[Launch, Callable[[Launch], Kernel]], Any]
 
 
 class ConvKernel(Protocol):
     @property
     def variant(self) -> str: ...
 
-    def packing(self, w: ArraySpec) -> Packing | None:
+    def packing(self, w: ArraySpec) -> Weights | None:
         """None if it reads the weights as they are."""
 
     def cycles(self, problem: ConvProblem) -> float:
@@ -31,66 +56,70 @@ class ConvKernel(Protocol):
         """More threads never need more scratch each, and never change the order of a sum."""
 
 
-def offers(problem: ConvProblem, settings: Settings, kernels: Iterable[ConvKernel]) -> list[Candidate]:
-    return [candidate for kernel in kernels if (candidate := _offer(problem, settings, kernel))]
+def offers(
+    problem: ConvProblem,
+    settings: Settings,
+    kernels: Iterable[ConvKernel],
+    finish: Finish = lambda launch, connect: connect(launch),
+) -> list[Candidate]:
+    return [candidate for kernel in kernels if (candidate := _offer(problem, settings, kernel, finish))]
 
 
-def _offer(problem: ConvProblem, settings: Settings, kernel: ConvKernel) -> Candidate | None:
-    packing, cycles = kernel.packing(problem.w), kernel.cycles(problem)
-    scratch, packed_bytes = kernel.work(problem, 1).scratch_bytes, 0
-    if packing and not problem.w.packed:
-        scratch, packed_bytes = max(scratch, packing.work({}).scratch_bytes), round_up(packing.nbytes, CACHE_LINE)
-        cycles += packing.cycles
+def _offer(problem: ConvProblem, settings: Settings, kernel: ConvKernel, finish: Finish) -> Candidate | None:
+    weights, cycles, alone = kernel.packing(problem.w), kernel.cycles(problem), kernel.work(problem, 1)
+    scratch, packed_bytes = alone.scratch_bytes, 0
+    if weights and not problem.w.packed:
+        scratch, packed_bytes = max(scratch, weights.scratch_bytes), round_up(weights.nbytes, CACHE_LINE)
+        cycles += weights.cycles
+    fixed_bytes = packed_bytes + alone.shared_bytes
 
-    def build() -> Kernel:
+    def build() -> Any:
         threads = threads_for(cycles)
         if settings.workspace_limit is not None and scratch:
-            threads = min(threads, (settings.workspace_limit - packed_bytes) // scratch)
+            threads = min(threads, (settings.workspace_limit - fixed_bytes) // scratch)
         work, arguments = kernel.work(problem, threads), layer_arguments(problem)
         launch = Launch(work._replace(arguments={**arguments, **work.arguments}), len(ARRAYS), threads, settings)
-        if packing is None:
-            return Kernel(lambda arrays, at: launch.run(0, at[0], *addresses([unpacked(arrays[1])]), *at[2:]), 0)
-        pack = Launch(packing.work(arguments), 2, min(threads, threads_for(packing.cycles)), settings)
+        if weights is None:
+            return finish(launch, _with_plain_weights)
+        packer = weights.packer(arguments, threads, settings)
         if problem.w.packed:
-            return _with_kept_weights(launch, pack, packing, settings)
-        return _with_fresh_weights(launch, pack, packed_bytes)
+            key = repr((weights, settings.flush_subnormals))  # a string keeps its hash
+            return finish(launch, lambda launch: _with_kept_weights(launch, packer, weights.nbytes, key))
+        return finish(launch, lambda launch: _with_fresh_weights(launch, packer, packed_bytes))
 
     if scratch > MOST_SCRATCH_BYTES:
         return None
-    return Candidate(kernel.variant, cycles / CLOCK, scratch + packed_bytes, build)
+    return Candidate(kernel.variant, cycles / CLOCK, scratch + fixed_bytes, build)
 
 
-def _with_kept_weights(launch: Launch, pack: Launch, packing: Packing, settings: Settings) -> Kernel:
-    key = repr((packing, settings.flush_subnormals))  # a string keeps its hash
-    size, borrow, give_back = launch.scratch_bytes, memory.borrow, memory.give_back
+def _with_plain_weights(launch: Launch) -> Kernel:
+    return Kernel(lambda arrays, at: launch.run(0, at[0], *addresses([unpacked(arrays[1])]), *at[2:]), 0)
 
+
+def _with_kept_weights(launch: Launch, packer: Packer, packed_bytes: int, key: str) -> Kernel:
     def make(snapshot: Any) -> memory.Block:
-        packed, scratch = memory.Block(packing.nbytes), borrow(pack.scratch_bytes)
-        pack.run(scratch.address, *addresses([snapshot]), packed.address)
+        packed, scratch = memory.Block(packed_bytes), borrow(packer.scratch_bytes)
+        packer.run(snapshot, addresses([snapshot])[0], packed.address, scratch.address)
         give_back(scratch)
         return packed
 
     def run(arrays: Sequence[Any], at: list[int]) -> None:
         at[1] = arrays[1].form(key, make).address
-        scratch = borrow(size)
+        scratch = borrow(launch.scratch_bytes)
         launch.run(scratch.address, *at)
         give_back(scratch)
 
-    return Kernel(run, size)
+    return Kernel(run, launch.scratch_bytes)
 
 
-def _with_fresh_weights(launch: Launch, pack: Launch, packed_bytes: int) -> Kernel:
+def _with_fresh_weights(launch: Launch, packer: Packer, packed_bytes: int) -> Kernel:
     """Weights that may have changed since the last call are packed anew, into the workspace."""
-    size, borrow, give_back = (
-        packed_bytes + max(launch.scratch_bytes, pack.scratch_bytes),
-        memory.borrow,
-        memory.give_back,
-    )
+    size = packed_bytes + max(launch.scratch_bytes, packer.scratch_bytes)
 
     def run(arrays: Sequence[Any], at: list[int]) -> None:
         workspace = borrow(size)
         packed, scratch = workspace.address, workspace.address + packed_bytes
-        pack.run(scratch, at[1], packed)
+        packer.run(arrays[1], at[1], packed, scratch)
         at[1] = packed
         launch.run(scratch, *at)
         give_back(workspace)

@@ -8,7 +8,7 @@ from dnnkit.backends.cpu.gemm_tile import BroadcastTile, DotTile, Sums, Tile, mo
 from dnnkit.backends.cpu.values import Value
 from dnnkit.core.dtypes import BFLOAT16
 from dnnkit.core.integers import ceil_div, even_share, round_up
-from dnnkit.ops.conv.cpu.group_tile import SpreadTile, SwapTile
+from dnnkit.ops.conv.cpu.group_tile import GroupDotTile, SpreadTile, SwapTile
 from dnnkit.ops.conv.cpu.layer import Layer
 
 
@@ -23,6 +23,7 @@ class Blocking(NamedTuple):
     group_inputs: int
     group_outputs: int
     bundle_groups: int = 1
+    slab_vectors: int = 4  # of inputs, so that a strided walk over the pixels takes whole cache lines
 
     @property
     def width(self) -> int:
@@ -36,7 +37,7 @@ class Blocking(NamedTuple):
 
     @property
     def padded_inputs(self) -> int:
-        """Those of a group, up to whole steps. Only a layer of one group has any padding, which is zeros."""
+        """Those of a group, up to whole steps. The weights beyond them are zeros."""
         return round_up(self.group_inputs, self.tile.step_inputs)
 
     @property
@@ -56,9 +57,12 @@ class Blocking(NamedTuple):
         return self.bundles * self.bundle_blocks
 
     @property
+    def _vector_inputs(self) -> int:
+        return self.lanes * BroadcastTile(self.tile.operand).step_inputs
+
+    @property
     def slab_bundles(self) -> int:
-        """Four vectors of inputs, so that a strided walk over the pixels takes whole cache lines."""
-        return even_share(self.bundles, 4 * self.lanes // self.bundle_inputs)
+        return even_share(self.bundles, self.slab_vectors * self._vector_inputs // self.bundle_inputs)
 
     @property
     def slab_inputs(self) -> int:
@@ -74,9 +78,10 @@ class Blocking(NamedTuple):
 
     @property
     def reads_past_inputs(self) -> bool:
-        """Whether a step's vector can reach past the last input channel. The lanes beyond it are never used."""
-        whole = self.bundle_inputs == self.lanes and self.groups % self.bundle_groups == 0
-        return not whole and isinstance(self.tile, SpreadTile | SwapTile)
+        """Whether a step can reach past the last input channel."""
+        if isinstance(self.tile, SpreadTile | SwapTile | GroupDotTile):
+            return self.bundle_inputs != self._vector_inputs or self.groups % self.bundle_groups > 0
+        return self.padded_inputs > self.group_inputs
 
     @property
     def name(self) -> str:

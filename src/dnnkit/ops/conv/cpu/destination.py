@@ -22,7 +22,7 @@ def staged_arrays(layer: Layer) -> list[str]:
 
 
 def destination_scratch(layer: Layer, pixels: int, width: int) -> dict[str, int]:
-    return dict.fromkeys(staged_arrays(layer), pixels * width * layer.dtype.accumulator.size)
+    return {name: pixels * width * getattr(layer, name).dtype.size for name in staged_arrays(layer)}
 
 
 class Place(NamedTuple):
@@ -46,11 +46,11 @@ class Destination(NamedTuple):
         def tensor(name: str) -> Tensor:
             if name not in staged_arrays(layer):
                 return layer.tensor(b, name).moved(box.first, first_channel)
-            wide = layer.dtype.accumulator
-            strides: list[Index] = [width * wide.size]
+            dtype = getattr(layer, name).dtype
+            strides: list[Index] = [width * dtype.size]
             for count in reversed(box.size[1:]):
                 strides.insert(0, strides[0] * count)
-            return Tensor(b.scratch(name), wide, tuple(strides), wide.size)
+            return Tensor(b.scratch(name), dtype, tuple(strides), dtype.size)
 
         return cls(layer, box, first_channel, tensor("out"), layer.residual and tensor("residual"))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Builder, Variable
-from dnnkit.backends.cpu.gemm_tile import Sums
+from dnnkit.backends.cpu.gemm_tile import BroadcastTile, Sums, multiply_add
 from dnnkit.backends.cpu.values import Value
 from dnnkit.core.dtypes import DType
 
@@ -83,6 +83,42 @@ class SwapTile(NamedTuple):
     def step_cycles(self, rows: int, vectors: int) -> float:
         swaps = self.step_inputs // self.copies
         return swaps * max(rows * self.copies / 2, 4.0) + (swaps - 1) * rows * 0.3 + self.step_inputs / 16
+
+
+class GroupDotTile(NamedTuple):
+    """For square groups of integers whose width is a power of two. A lane holds the 2 or 4 inputs of one dot product.
+
+    A row has as many sums, and lane l of the v-th is channel v of those in lane l. A group wider than a lane takes
+    swaps, as above; one narrower, down to depthwise, has zeros for the weights of its neighbours.
+    """
+
+    operand: DType
+    step_inputs: int
+
+    @property
+    def swaps(self) -> int:
+        return self.step_inputs // BroadcastTile(self.operand).step_inputs
+
+    def arrange(self, b: Builder, weights: Sequence[Value]) -> list[Value]:
+        return list(weights)
+
+    def start(self, b: Builder, initial: Sequence[Value]) -> list[Variable]:
+        return [b.variable(value) for value in initial]
+
+    def step(self, b: Builder, sums: Sums, inputs: Sequence[Value], weights: Value, vectors: int) -> None:
+        type = floats.sum_type(b, self.operand)
+        for swap in range(self.swaps):
+            panel = [b.load(type, weights + (swap * vectors + v) * b.target.vector_bytes) for v in range(len(sums[0]))]
+            for row, address in zip(sums, inputs):
+                x = _swapped(b, b.load(type, address, again=True), swap)
+                for total, w in zip(row, panel):
+                    total.set(multiply_add(b, self.operand, total.get(), x, w))
+
+    def finish(self, b: Builder, sums: Sequence[Variable]) -> list[Value]:
+        return [total.get() for total in sums]
+
+    def step_cycles(self, rows: int, vectors: int) -> float:
+        return self.swaps * max(rows * vectors / 2, 4.0) + (self.swaps - 1) * rows * 0.3
 
 
 def _swapped(b: Builder, x: Value, bits: int) -> Value:

@@ -11,13 +11,15 @@ from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.copy import Pixels, copy_pixels, fill_zeros
 from dnnkit.backends.cpu.kernel import KernelBuilder
-from dnnkit.backends.cpu.launch import Work
+from dnnkit.backends.cpu.launch import Launch, Work, threads_for
 from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.core.dtypes import DType
 from dnnkit.core.integers import ceil_div, even_share, round_up
+from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.cpu import winograd_transforms
+from dnnkit.ops.conv.cpu.binding import Packer
 from dnnkit.ops.conv.cpu.blocking import Blocking
 from dnnkit.ops.conv.cpu.layer import AXES, Layer
 
@@ -92,7 +94,15 @@ class Packing(NamedTuple):
     def _row_bytes(self) -> int:
         return self.blocking.vectors * self.target.vector_bytes
 
-    def work(self, arguments: dict[str, float]) -> Work:
+    @property
+    def scratch_bytes(self) -> int:
+        return self._work({}).scratch_bytes
+
+    def packer(self, arguments: dict[str, float], threads: int, settings: Settings) -> Packer:
+        launch = Launch(self._work(arguments), 2, min(threads, threads_for(self.cycles)), settings)
+        return Packer(lambda w, address, packed, scratch: launch.run(scratch, address, packed), launch.scratch_bytes)
+
+    def _work(self, arguments: dict[str, float]) -> Work:
         tap_bytes = self._piece * self._row_bytes
         scratch = {
             "plain": math.prod(self.window) * tap_bytes,

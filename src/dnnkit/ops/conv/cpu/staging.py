@@ -8,7 +8,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
-from dnnkit.backends.cpu.copy import Pixels, copy_pixels, fill_zeros
+from dnnkit.backends.cpu import floats
+from dnnkit.backends.cpu.copy import Pixels, copy_pixels, fill, fill_zeros
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.core.dtypes import DType
@@ -63,21 +64,21 @@ class Staging(NamedTuple):
     def nbytes(self, size: Sequence[int]) -> int:
         return self.cells(size) * self.channels * self.dtype.size
 
-    def inputs(self, b: KernelBuilder, box: Box) -> Inputs:
+    def inputs(self, box: Box, start: Value) -> Inputs:
         """Where `stage` puts them."""
         image, *strides = self._strides(box.size)
         steps, taps = [image], []
         for outer, inner, window, unfolded in zip(strides[:3], strides[3:], self.layer.windows, self.unfolded):
             steps.append(outer if unfolded else outer * window.stride)
             taps.append(inner if unfolded else outer * window.dilation)
-        return Inputs(Tensor(b.scratch("staged"), self.dtype, tuple(steps), self.dtype.size), tuple(taps))
+        return Inputs(Tensor(start, self.dtype, tuple(steps), self.dtype.size), tuple(taps))
 
     def clear(self, b: KernelBuilder) -> None:
         """For cells with room for more channels than there are. `stage` never writes the rest."""
         with b.loop(b.argument("staged_cells")) as cell:
             fill_zeros(b, b.scratch("staged") + cell * (self.channels * self.dtype.size), self.dtype, self.channels)
 
-    def stage(self, b: KernelBuilder, box: Box, first_channel: Index, channels: int) -> None:
+    def stage(self, b: KernelBuilder, box: Box, start: Value, first_channel: Index, channels: int) -> None:
         layer, outer, strides = self.layer, self._outer(box.size), self._strides(box.size)
         x, corner = layer.tensor(b, "x").moved(channel=first_channel), _corner(b, layer, box)
         steps = [window.stride if unfolded else 1 for window, unfolded in zip(layer.windows, self.unfolded)]
@@ -88,15 +89,19 @@ class Staging(NamedTuple):
             ]
             (plane, has_plane), (line, has_line) = layer.source(b, 0, cells[0]), layer.source(b, 1, cells[1])
             places: list[Index] = [image, depth, row, 0, *taps]
-            start = b.scratch("staged") + sum(place * stride for place, stride in zip(places, strides))
+            first = start + sum(place * stride for place, stride in zip(places, strides))
             self._stage_row(
                 b,
                 x.moved([corner[0] + image, plane, line]),
                 has_plane & has_line,
-                Pixels(start, self.dtype, strides[3], self.dtype.size),
+                Pixels(first, self.dtype, strides[3], self.dtype.size),
                 (cells[2], steps[2], b.index(outer[3])),
                 channels,
             )
+
+    def _padding(self, b: KernelBuilder) -> Value:
+        type = floats.stored_type(self.dtype)
+        return b.argument("x_zero_point", type) if self.dtype.is_integer else b.constant(type, 0)
 
     def _stage_row(
         self,
@@ -120,7 +125,7 @@ class Staging(NamedTuple):
         with b.loop(count - inside) as outside:
             index = outside + b.select(outside < low, 0, inside)
             if self.layer.padding_mode in (None, "zeros"):
-                fill_zeros(b, target.at(index), self.dtype, channels)
+                fill(b, target.at(index), self._padding(b), channels)
             else:
                 column, _ = self.layer.source(b, 2, first + index * step)
                 copy_pixels(b, row.run([0, 0, 0, column]), target._replace(start=target.at(index)), 1, channels)

@@ -5,22 +5,25 @@ own cache while register tiles pass over them, so the multipliers bound the spee
 that keeps its weights in the cache, and its rounding error small.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 from dnnkit.backends.cpu.builder import Module
-from dnnkit.backends.cpu.gemm_tile import Lookahead, Stream, row_tiles, tile_count, with_earlier
+from dnnkit.backends.cpu.gemm_tile import Lookahead, Stream, Sums, row_tiles, tile_count, with_earlier
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.cpu import costs
+from dnnkit.ops.conv.cpu.binding import Weights
 from dnnkit.ops.conv.cpu.blocking import Blocking, blockings
 from dnnkit.ops.conv.cpu.boxes import Box, Grid
-from dnnkit.ops.conv.cpu.destination import Destination, destination_scratch
+from dnnkit.ops.conv.cpu.destination import Destination, Place, destination_scratch
 from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer, output_sizes
 from dnnkit.ops.conv.cpu.lookahead import image_stream, lookahead, lookahead_arguments
 from dnnkit.ops.conv.cpu.packing import Packing
@@ -35,45 +38,81 @@ class _Loop(NamedTuple):
     weight_stride: int
 
 
-class Tiled(NamedTuple):
+# Given the address of a panel, the loops of a register tile's sums over it. Each turn has its inputs and its weights.
+Sweep = Callable[[Value], Iterator[tuple[list[Value], Value]]]
+
+
+class Ends(Protocol):
+    """What comes before and after the sums of one block."""
+
+    def start(self, segment: Value, rows: int, sweep: Sweep) -> Sums: ...
+
+    def finish(self, totals: list[Value], places: list[Place]) -> None:
+        """The totals of each row follow those of the one before."""
+
+
+class _FloatEnds:
+    def __init__(self, b: KernelBuilder, blocking: Blocking, destination: Destination, outputs: int) -> None:
+        self._b, self._tile, self._destination = b, blocking.tile, destination
+        self._vectors = list(zip(range(0, outputs, blocking.lanes), blocking.lane_counts(outputs)))
+        self._bias = [destination.layer.load_bias(b, destination.first_channel + at, n) for at, n in self._vectors]
+
+    def start(self, segment: Value, rows: int, sweep: Sweep) -> Sums:
+        initial = [self._b.select(segment.equals(0), value, 0) for value in self._bias]
+        return [self._tile.start(self._b, initial) for _ in range(rows)]
+
+    def finish(self, totals: list[Value], places: list[Place]) -> None:
+        cells = zip(totals, itertools.product(places, self._vectors))
+        self._destination.write(self._b, [self._destination.cell(total, place, *v) for total, (place, v) in cells])
+
+
+@dataclass(frozen=True)
+class Tiled:
     layer: Layer
     blocking: Blocking
     unfolded: tuple[bool, ...] | None  # None if the inputs are read in place
+    merged: int = 0  # the last axes whose taps lie so close that they count as further input channels
+
+    @property
+    def outer_taps(self) -> int:
+        return math.prod(window.taps for window in self.layer.windows[: 3 - self.merged])
+
+    @property
+    def run(self) -> int:
+        """The inputs of one outer tap, which lie side by side, up to whole turns."""
+        return round_up(self.layer.taps // self.outer_taps * self.layer.group_inputs, self.blocking.turn_inputs)
 
     @property
     def segment(self) -> int:
-        """As many input channels as keep their weights within a quarter of the cache."""
-        most = self.layer.target.cache_bytes // 4 // (self.layer.taps * self.blocking.input_bytes)
-        return round_up(even_share(self.blocking.padded_inputs, most), self.blocking.turn_inputs)
+        """As much of a run as keeps the weights within a quarter of the cache."""
+        most = self.layer.target.cache_bytes // 4 // (self.outer_taps * self.blocking.input_bytes)
+        return round_up(even_share(self.run, most), self.blocking.turn_inputs)
 
     @property
     def segments(self) -> int:
-        return ceil_div(self.layer.group_inputs, self.segment)
+        return ceil_div(self.run, self.segment)
 
     @property
     def panel_bytes(self) -> int:
         """The weights of one block and segment."""
-        return self.layer.taps * self.segment * self.blocking.input_bytes
+        return self.outer_taps * self.segment * self.blocking.input_bytes
 
     @property
     def staging(self) -> Staging | None:
-        channels = max(self.blocking.slab_inputs, self.blocking.padded_inputs)
-        return Staging(self.layer, self.blocking.tile.operand, channels, self.unfolded) if self.unfolded else None
+        """A step may reach past a group's inputs. Any integer there vanishes against its weight, but a NaN would not."""
+        operand, channels = self.blocking.tile.operand, self.blocking.slab_inputs
+        room = channels if operand.is_integer else max(channels, self.run)
+        return Staging(self.layer, operand, room, self.unfolded) if self.unfolded else None
 
     def generate(self) -> Module:
-        b = KernelBuilder(Module(self.layer.target))
-        layer, blocking, staging = self.layer, self.blocking, self.staging
+        b, layer, blocking = KernelBuilder(Module(self.layer.target)), self.layer, self.blocking
         table = PixelTable(b, blocking.rows)
-        if staging and staging.channels > blocking.slab_inputs:
-            staging.clear(b)
+        if self.staging and self.staging.channels > blocking.slab_inputs:
+            self.staging.clear(b)
         with b.tasks() as task:
             number, block = task // blocking.blocks, task % blocking.blocks
-            box, slab = Box.numbered(b, number), block // blocking.slab_blocks
-            if staging:
-                with b.when_changed(number * blocking.slabs + slab):
-                    for channels in b.piece_length(slab, layer.groups * layer.group_inputs, blocking.slab_inputs):
-                        staging.stage(b, box, slab * blocking.slab_inputs, channels)
-            inputs = staging.inputs(b, box) if staging else in_place(b, layer, box, slab * blocking.slab_inputs)
+            box = Box.numbered(b, number)
+            inputs = self._inputs(b, box, number, block // blocking.slab_blocks)
             inputs = inputs._replace(pixels=inputs.pixels.moved(channel=blocking.input_in_slab(block)))
             destination = Destination.of(b, layer, box, blocking.first_output(block), blocking.width)
             with b.when_changed(number):
@@ -83,34 +122,41 @@ class Tiled(NamedTuple):
                     self._block(b, table, inputs, destination, block, outputs)
         return b.module
 
+    def _inputs(self, b: KernelBuilder, box: Box, number: Value, slab: Value) -> Inputs:
+        if not self.staging:
+            return in_place(b, self.layer, box, slab * self.blocking.slab_inputs)
+        with b.when_changed(number * self.blocking.slabs + slab):
+            self.stage(b, box, slab, b.scratch("staged"))
+        return self.staging.inputs(box, b.scratch("staged"))
+
+    def stage(self, b: KernelBuilder, box: Box, slab: Value, start: Value) -> None:
+        assert self.staging
+        for channels in b.piece_length(slab, self.layer.groups * self.layer.group_inputs, self.blocking.slab_inputs):
+            self.staging.stage(b, box, start, slab * self.blocking.slab_inputs, channels)
+
+    def _ends(self, b: KernelBuilder, destination: Destination, block: Value, outputs: int) -> Ends:
+        return _FloatEnds(b, self.blocking, destination, outputs)
+
     def _block(
         self, b: KernelBuilder, table: PixelTable, inputs: Inputs, destination: Destination, block: Value, outputs: int
     ) -> None:
-        layer, blocking, tile = self.layer, self.blocking, self.blocking.tile
-        counts = blocking.lane_counts(outputs)
-        bias = [layer.load_bias(b, destination.first_channel + v * layer.lanes, n) for v, n in enumerate(counts)]
+        blocking, ends = self.blocking, self._ends(b, destination, block, outputs)
         with b.loop(self.segments) as segment:
-            panel, is_last = block * self.segments + segment, segment.equals(self.segments - 1)
-            weights = b.array(ARRAYS.index("w")) + panel * self.panel_bytes
+            panel, loops = block * self.segments + segment, self._loops(b, inputs, segment)
             start = inputs.pixels.moved(channel=segment * self.segment).start
-            initial = [b.select(segment.equals(0), value, 0) for value in bias]
             ahead = self._lookahead(b, destination.box, panel)
 
             for first, rows in row_tiles(b, b.index(destination.box.pixels), blocking.rows):
-                with b.when(is_last):
+                with b.when(segment.equals(self.segments - 1)):
                     destination.prefetch(b, table.places(first, rows), outputs)
-                sources = [start + offset for offset in table.inputs(first, rows)]
-                sums = [tile.start(b, initial) for _ in range(rows)]
-                for addresses in _turns(b, self._loops(b, inputs, segment), sources, weights):
-                    blocking.turn(b, sums, *addresses)
+                sweep = functools.partial(_turns, b, loops, [start + offset for offset in table.inputs(first, rows)])
+                sums = ends.start(segment, rows, sweep)
+                for sources, weights in sweep(b.array(ARRAYS.index("w")) + panel * self.panel_bytes):
+                    blocking.turn(b, sums, sources, weights)
                     ahead.fetch()
-
-                totals = [total for row in sums for total in tile.finish(b, row)]
+                totals = [total for row in sums for total in blocking.tile.finish(b, row)]
                 for whole in self._whole_sums(b, totals, first, segment):
-                    cells = zip(whole, itertools.product(table.places(first, rows), enumerate(counts)))
-                    destination.write(
-                        b, [destination.cell(t, place, v * layer.lanes, n) for t, (place, (v, n)) in cells]
-                    )
+                    ends.finish(whole, table.places(first, rows))
 
     def _whole_sums(self, b: KernelBuilder, totals: list[Value], first: Value, segment: Value) -> Iterator[list[Value]]:
         """The body runs after the last segment. Until then, the totals wait in scratch."""
@@ -130,11 +176,11 @@ class Tiled(NamedTuple):
 
     def _loops(self, b: KernelBuilder, inputs: Inputs, segment: Value) -> list[_Loop]:
         """Over one segment of a sum, outermost first. Where taps follow on in memory, their loops merge."""
-        turn, padded, input_bytes = self.blocking.turn_inputs, self.blocking.padded_inputs, self.blocking.input_bytes
-        channels = b.at_most(padded - segment * self.segment, self.segment) if padded % self.segment else self.segment
+        turn, run, input_bytes = self.blocking.turn_inputs, self.run, self.blocking.input_bytes
+        channels = b.at_most(run - segment * self.segment, self.segment) if run % self.segment else self.segment
         loops = [_Loop(channels // turn, turn * self.blocking.tile.operand.size, turn * input_bytes)]
         weight_stride = self.segment * input_bytes
-        for window, stride in reversed(list(zip(self.layer.windows, inputs.tap_strides))):
+        for window, stride in reversed(list(zip(self.layer.windows[: 3 - self.merged], inputs.tap_strides))):
             inner = loops[0]
             if inner.trips == 1:
                 loops[0] = _Loop(window.taps, stride, weight_stride)
@@ -153,7 +199,7 @@ class Tiled(NamedTuple):
         last_taps = [layer.cell(b, axis, box.first[1 + axis]) + (w.extent - 1) for axis, w in enumerate(layer.windows)]
         beyond = layer.tensor(b, "x").moved([box.first[0], *last_taps]).start + pixels * b.argument("ahead.x")
         first, second = (image_stream(b, "x", beyond, pixels, 2 * panel + half, 2 * panels) for half in (0, 1))
-        turns = tile_count(pixels, blocking.rows) * (layer.taps * self.segment // blocking.turn_inputs)
+        turns = tile_count(pixels, blocking.rows) * (self.outer_taps * self.segment // blocking.turn_inputs)
         return lookahead(b, weights, (first, second), turns)
 
     # Planning
@@ -166,7 +212,7 @@ class Tiled(NamedTuple):
     def weight_bytes(self) -> int:
         return self.blocking.blocks * self.segments * self.panel_bytes
 
-    def packing(self, w: ArraySpec) -> Packing:
+    def packing(self, w: ArraySpec) -> Weights:
         return Packing.of(w, self.layer, self.blocking, self.segment)
 
     def _grid(self, problem: ConvProblem, threads: int) -> Grid:
@@ -193,14 +239,14 @@ class Tiled(NamedTuple):
         scratch = destination_scratch(self.layer, grid.pixels, blocking.width)
         if staging := self.staging:
             arguments["staged_cells"] = staging.cells(grid.box)
-            scratch["staged"] = staging.nbytes(grid.box) + blocking.reads_past_inputs * vector_bytes
+            scratch["staged"] = staging.nbytes(grid.box) + vector_bytes  # which the last step may reach into
         if self.segments > 1:
             scratch["partial"] = (grid.pixels + blocking.rows) * blocking.vectors * vector_bytes
         return Work(self, grid.boxes * blocking.blocks, arguments, scratch)
 
     def cycles(self, problem: ConvProblem) -> float:
         grid, blocking, layer = self._grid(problem, 1), self.blocking, self.layer
-        steps = layer.taps * blocking.padded_inputs // blocking.tile.step_inputs
+        steps = self.outer_taps * self.run // blocking.tile.step_inputs
         multiplying = steps * costs.block_step(blocking, grid.pixels)
         finishing = grid.pixels * blocking.blocks * (blocking.vectors + 1) * self.segments
         staging = costs.staging(layer, self.staging.nbytes(grid.box) * blocking.slabs) if self.staging else 0
@@ -220,11 +266,14 @@ def _turns(
         yield from _turns(b, loops[1:], [source + offset for source in sources], weights)
 
 
-def kernels(layer: Layer, *, patches: bool) -> Iterator[Tiled]:
-    """With `patches`, every axis is unfolded. Otherwise only those whose windows do not overlap."""
-    unfolded = tuple(patches or window.stride >= window.taps for window in layer.windows)
+def unfolding(layer: Layer, blocking: Blocking, *, patches: bool) -> tuple[bool, ...] | None:
+    """With `patches`, every axis is unfolded. Otherwise only those whose windows do not overlap. None is no staging."""
     as_they_lie = layer.x.interleaved and layer.padding_mode is None and (layer.taps == 1 or not patches)
+    if as_they_lie and layer.dtype == blocking.tile.operand and not blocking.reads_past_inputs:
+        return None
+    return tuple(patches or window.stride >= window.taps for window in layer.windows)
+
+
+def kernels(layer: Layer, *, patches: bool) -> Iterator[Tiled]:
     for blocking in blockings(layer, transformed=False):
-        whole_steps = blocking.padded_inputs == layer.group_inputs and not blocking.reads_past_inputs
-        ready = as_they_lie and whole_steps and layer.dtype == blocking.tile.operand
-        yield Tiled(layer, blocking, None if ready else unfolded)
+        yield Tiled(layer, blocking, unfolding(layer, blocking, patches=patches))

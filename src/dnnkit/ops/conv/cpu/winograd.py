@@ -104,9 +104,9 @@ class Winograd(NamedTuple):
         layer, staging, cells = self.layer, self.staging, range(self.side + 2)
         if staging:
             box = run.box._replace(size=(1, 1, self.side, run.tiles * self.side))
-            pixels, (depth_stride, row_stride, column_stride) = staging.inputs(b, box)
+            pixels, (depth_stride, row_stride, column_stride) = staging.inputs(box, b.scratch("staged"))
             for start, count in b.pieces(channels, staging.channels):
-                staging.stage(b, box, first_channel + start, count)
+                staging.stage(b, box, pixels.start, first_channel + start, count)
                 for tile, depth in b.nest([run.tiles, self.products.depths]):
                     corner = pixels.moved([0, 0, 0, tile * self.side]).start + depth * depth_stride
                     square = [[corner + (y * row_stride + x * column_stride) for x in cells] for y in cells]
@@ -204,12 +204,8 @@ class Winograd(NamedTuple):
         return batches
 
     def work(self, problem: ConvProblem, threads: int) -> Work:
-        layer, blocking, tiles, batches = (
-            self.layer,
-            self.blocking,
-            _tiles(problem, self.side),
-            self._batches(problem, threads),
-        )
+        layer, blocking = self.layer, self.blocking
+        tiles, batches = _tiles(problem, self.side), self._batches(problem, threads)
         batch = max(ceil_div(tiles, batches), 1)
         run = 1, 1, self.side, self.side * min(batch, ceil_div(output_sizes(problem)[3], self.side))
         scratch = destination_scratch(layer, math.prod(run), blocking.width) | {

@@ -1,0 +1,97 @@
+"""Integer convolution on the tiled kernel of `dk.conv`, with dot products for tiles and requantization at its ends.
+
+With an instruction that multiplies four bytes to a lane, the multipliers bound the speed of wide groups. In narrow
+ones, requantizing costs half as much again.
+"""
+
+import builtins
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from dnnkit.backends.cpu.gemm_tile import BroadcastTile, most_rows, operand_type
+from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.launch import Launch, Work
+from dnnkit.backends.cpu.values import Value
+from dnnkit.core.integers import ceil_div, round_up
+from dnnkit.core.settings import Settings
+from dnnkit.core.spec import ArraySpec
+from dnnkit.dispatch.algorithm import Candidate, Kernel, OpenKernel, Run
+from dnnkit.ops.conv.cpu.binding import offers
+from dnnkit.ops.conv.cpu.blocking import Blocking
+from dnnkit.ops.conv.cpu.destination import Destination
+from dnnkit.ops.conv.cpu.group_tile import GroupDotTile
+from dnnkit.ops.conv.cpu.layer import Layer
+from dnnkit.ops.conv.cpu.tiled import Ends, Tiled, unfolding
+from dnnkit.ops.conv.problem import ConvProblem
+from dnnkit.ops.quantized.cpu import requantize
+from dnnkit.ops.quantized.cpu.saturating_tile import SaturatingTile
+from dnnkit.ops.quantized.cpu.weights import IntegerWeights
+from dnnkit.ops.quantized.problem import SATURATING_RUN, Quantization, QuantizedProblem
+
+K = getattr(builtins, "K", lambda n, d: d)
+
+
+@dataclass(frozen=True, kw_only=True)
+class IntegerTiled(Tiled):
+    result: str  # as IntegerEnds takes it
+    outlier_bits: int | None
+
+    @property
+    def segment(self) -> int:
+        return min(self.run, SATURATING_RUN) if isinstance(self.blocking.tile, SaturatingTile) else super().segment
+
+    @property
+    def weights(self) -> IntegerWeights:
+        blocking = self.blocking._replace(rows=0)
+        return IntegerWeights(blocking, self.outer_taps, self.segments, self.segment, self.outlier_bits)
+
+    def packing(self, w: ArraySpec) -> IntegerWeights:
+        return self.weights
+
+    def _ends(self, b: KernelBuilder, destination: Destination, block: Value, outputs: int) -> Ends:
+        return requantize.IntegerEnds(b, self.blocking, self.weights, destination, block, outputs, self.result)
+
+    def work(self, problem: ConvProblem, threads: int) -> Work:
+        work = super().work(problem, threads)
+        return work._replace(arguments={**work.arguments, **requantize.UNBOUND})
+
+
+def _blockings(layer: Layer, *, saturating: bool) -> Iterator[Blocking]:
+    target, inputs, outputs = layer.target, layer.group_inputs, layer.group_outputs
+    shape, needed = (layer.lanes, layer.groups, inputs, outputs), ceil_div(outputs, layer.lanes)
+    if saturating:  # one group at a time, so that its patch is one run in the order that defines the result
+        yield Blocking(SaturatingTile(), min(round_up(needed, 2), 4), most_rows(target, 2), *shape, slab_vectors=0)
+        return
+    dense = BroadcastTile(operand_type(target, layer.dtype))
+    for vectors in sorted({min(needed, each) for each in ((2, 3, 4) if target.registers > 16 else (2,))}):
+        yield Blocking(dense, vectors, most_rows(target, vectors), *shape)
+    width = layer.lanes * dense.step_inputs
+    if layer.groups > 1 and inputs == outputs and width % inputs == 0:
+        tile, sharing = GroupDotTile(dense.operand, max(inputs, dense.step_inputs)), min(width // inputs, layer.groups)
+        yield Blocking(
+            tile, dense.step_inputs, K("rows", most_rows(target, dense.step_inputs)), *shape, sharing, K("slab", 4)
+        )
+
+
+def kernels(problem: QuantizedProblem, *, patches: bool, kind: type[IntegerTiled] = IntegerTiled) -> list[IntegerTiled]:
+    layer, saturating = Layer.of(problem), problem.accumulate == "int16"
+    result = "sums" if not problem.requantizes else "rounded once" if problem.rounds_once else "real"
+    outlier_bits, found = problem.w.outlier_bits if saturating else None, []
+    for blocking in _blockings(layer, saturating=saturating):
+        unfolded = unfolding(layer, blocking, patches=patches)
+        # Where inputs do not fill whole steps, as in a stem, a step runs on into the next tap instead of being padded.
+        runs_on = saturating or (layer.groups == 1 and blocking.reads_past_inputs)
+        merged = 0 if not runs_on else 3 if patches else int(layer.windows[2].dilation == 1)
+        found.append(kind(layer, blocking, unfolded, merged, result=result, outlier_bits=outlier_bits))
+    return found
+
+
+def candidates(problem: QuantizedProblem, settings: Settings, kernels: list[IntegerTiled]) -> list[Candidate]:
+    def finish(launch: Launch, connect: Callable[[Launch], Kernel]) -> OpenKernel:
+        def bind(quantization: Quantization) -> Run:
+            arguments, table = requantize.arguments(problem, kernels[0].blocking.tile.operand, quantization)
+            return connect(launch.changed(arguments, keeping=table)).run
+
+        return OpenKernel(bind, connect(launch).workspace_bytes)
+
+    return offers(problem, settings, kernels, finish)
