@@ -30,7 +30,7 @@ TILE_CASES = [
 
 
 def each_variant(pick):
-    """A `run` for `check` that tries what `pick` takes from the variants, cheapest first, and leaves the last's result."""
+    """A `run` for `check` that tries what `pick` takes from the variants, cheapest first. All must agree."""
 
     def run(function, *args, **named):
         primitive, arrays, options = bind(function, *args, **named)

@@ -1,7 +1,6 @@
 """From the description of a kernel to code that can run: out of memory, from the disk, or newly compiled."""
 
 import ctypes
-import functools
 import mmap
 import os
 import threading
@@ -21,7 +20,7 @@ os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.releas
 
 
 class Description(Protocol):
-    """Everything that a kernel is specialised on. It is hashable, and its repr keys the code cache."""
+    """Everything that a kernel is specialised on. Its repr keys the caches."""
 
     def generate(self) -> Module: ...
 
@@ -41,14 +40,21 @@ class Code:
         self.arguments = arguments.decode().split()
 
 
-@functools.lru_cache(maxsize=MOST_LOADED, typed=True)
+_loaded: dict[str, Code] = {}  # the oldest first
+
+
 def load(description: Description) -> Code:
+    key = repr(description)
+    if loaded := _loaded.get(key):
+        return loaded
     with _compiling:
-        entry = code_cache.read(repr(description))
+        entry = code_cache.read(key)
         if entry is None:
             entry = build(description)
-            code_cache.write(repr(description), entry)
-    return Code(entry)
+            code_cache.write(key, entry)
+        if len(_loaded) >= MOST_LOADED:
+            del _loaded[next(iter(_loaded))]
+        return _loaded.setdefault(key, Code(entry))
 
 
 def build(description: Description) -> bytes:

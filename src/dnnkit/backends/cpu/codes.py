@@ -25,7 +25,7 @@ def to_codes(b: Builder, scaled: Value, zero_point: Value, dtype: DType) -> Valu
 
 
 def to_bytes(b: Builder, scaled: Sequence[Value], zero_point: Value, dtype: DType, *, relu: bool = False) -> Value:
-    """`to_codes` of up to four vectors of float32, one after the other. x86 saturates them together as it packs them."""
+    """`to_codes` of up to four vectors of float32, one after the other. x86 saturates them as it packs them."""
     lanes = scaled[0].type.lanes
     if b.target.architecture != "x86_64" or lanes < 8:
         floored = [b.select(each > 0, each, 0) if relu else each for each in scaled]

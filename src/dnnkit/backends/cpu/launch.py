@@ -59,7 +59,7 @@ class Launch:
             offset += round_up(size, CACHE_LINE)
         self._stages = []
         for stage in stages:
-            loaded = code.load(stage.kernel)  # type: ignore[arg-type]
+            loaded = code.load(stage.kernel)
             header = scheduler.Job(
                 kernel=loaded.functions["kernel"],
                 tasks=stage.tasks,

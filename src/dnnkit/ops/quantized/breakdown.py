@@ -51,7 +51,7 @@ class _Clocked(kernel.IntegerTiled):
         with _clocked(b, _GATHERING):
             super().stage(b, box, slab, start)
 
-    def _block(self, b: KernelBuilder, *rest: Any) -> None:  # type: ignore[override]
+    def _block(self, b: KernelBuilder, *rest: Any) -> None:
         with _clocked(b, _BLOCKS):
             super()._block(b, *rest)
 

@@ -99,7 +99,7 @@ class Tiled:
 
     @property
     def staging(self) -> Staging | None:
-        """A step may reach past a group's inputs. Any integer there vanishes against its weight, but a NaN would not."""
+        """A step may reach past a group's inputs. An integer there vanishes against its weight; a NaN would not."""
         operand, channels = self.blocking.tile.operand, self.blocking.slab_inputs
         room = channels if operand.is_integer else max(channels, self.run)
         return Staging(self.layer, operand, room, self.unfolded) if self.unfolded else None

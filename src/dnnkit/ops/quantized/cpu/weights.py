@@ -62,7 +62,7 @@ class IntegerWeights(NamedTuple):
         codes = np.moveaxis(to_numpy(w), 1, -1)
         signed = codes if codes.dtype == np.int8 else (codes ^ 128).view(np.int8)
         matrix = signed.reshape(len(signed), self.outer_taps, -1)
-        memory = np.frombuffer((ctypes.c_byte * self.nbytes).from_address(packed), np.int8)
+        memory = np.ctypeslib.as_array((ctypes.c_int8 * self.nbytes).from_address(packed))
         memory[self.column_sums :].view(np.int32)[: len(matrix)] = matrix.sum((1, 2), dtype=np.int32)
         self._arrange(np.ones((self.blocking.width, *matrix.shape[1:]), np.int8), memory[self.ones : self.outliers])
         if self.outlier_bits:
