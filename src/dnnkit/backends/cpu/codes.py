@@ -1,5 +1,6 @@
 """Integer codes: rounding floats to them, and widening them. Ties go to even, and NaN gives the lowest code."""
 
+import itertools
 from collections.abc import Sequence
 
 from dnnkit.backends.cpu.builder import Builder
@@ -24,12 +25,25 @@ def to_codes(b: Builder, scaled: Value, zero_point: Value, dtype: DType) -> Valu
     return b.convert(bits, stored) + b.convert(zero_point, stored)
 
 
-def to_bytes(b: Builder, scaled: Sequence[Value], zero_point: Value, dtype: DType, *, relu: bool = False) -> Value:
-    """`to_codes` of up to four vectors of float32, one after the other. x86 saturates them as it packs them."""
+def to_bytes(
+    b: Builder,
+    scaled: Sequence[Value],
+    zero_point: Value,
+    dtype: DType,
+    *,
+    relu: bool = False,
+    interleave: bool = False,
+) -> Value:
+    """`to_codes` of up to four vectors of float32, one after the other. x86 saturates them as it packs them.
+
+    With `interleave`, lane 0 of each comes first, then lane 1 of each.
+    """
     lanes = scaled[0].type.lanes
+    order = sorted(itertools.product(range(len(scaled)), range(lanes)), key=lambda pair: pair[interleave])
     if b.target.architecture != "x86_64" or lanes < 8:
         floored = [b.select(each > 0, each, 0) if relu else each for each in scaled]
-        return b.concatenate([to_codes(b, each, zero_point, dtype) for each in floored])
+        whole = b.concatenate([to_codes(b, each, zero_point, dtype) for each in floored])
+        return b.shuffle(whole, [v * lanes + lane for v, lane in order])
 
     words, codes, zero = I16.times(2 * lanes), I8.times(4 * lanes), b.lane(zero_point, 0)
     rounded = [b.round(b.at_most(each, 32767)) for each in scaled]
@@ -42,4 +56,4 @@ def to_bytes(b: Builder, scaled: Sequence[Value], zero_point: Value, dtype: DTyp
     if relu:
         packed = b.math("smax" if signed else "umax", packed, b.broadcast(b.convert(zero, I8), codes.lanes))
     # Packing works within each 16 bytes, and leaves four lanes of each vector there.
-    return b.shuffle(packed, [lane // 4 * 16 + v * 4 + lane % 4 for v in range(len(scaled)) for lane in range(lanes)])
+    return b.shuffle(packed, [lane // 4 * 16 + v * 4 + lane % 4 for v, lane in order])

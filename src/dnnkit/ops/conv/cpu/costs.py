@@ -1,8 +1,12 @@
 """What the steps that kernels share cost, in cycles of one core. Only the order of the estimates matters."""
 
+from collections.abc import Sequence
+
 from dnnkit.backends.cpu.gemm_tile import tile_cycles
+from dnnkit.core.integers import ceil_div
 from dnnkit.ops.conv.cpu.blocking import Blocking
 from dnnkit.ops.conv.cpu.layer import Layer
+from dnnkit.ops.conv.cpu.staging import Staging
 from dnnkit.ops.conv.problem import ConvProblem
 
 _SHARED_CACHE_BYTES = 24 << 20
@@ -18,9 +22,15 @@ def block_step(blocking: Blocking, count: int) -> float:
     return cycles * blocking.bundles
 
 
-def staging(layer: Layer, nbytes: int) -> float:
-    vectors = nbytes / min(layer.target.vector_bytes, layer.groups * layer.group_inputs * layer.dtype.accumulator.size)
-    return vectors * (3 if layer.x.interleaved else 8)
+def staging(plan: Staging, box: Sequence[int]) -> float:
+    """For one slab. A dense row goes in whole vectors; otherwise each cell's last few channels take several moves."""
+    layer, cell_bytes = plan.layer, plan.channels * plan.dtype.size
+    whole, rest = divmod(cell_bytes, layer.target.vector_bytes)
+    if not layer.x.interleaved:
+        return plan.cells(box) * 8 * ceil_div(plan.channels, layer.lanes)
+    if layer.x.column_stride == plan.channels * layer.dtype.size and not plan.unfolded[2]:
+        return 3 * plan.nbytes(box) / layer.target.vector_bytes
+    return plan.cells(box) * (3 * whole + 2 * rest.bit_count())
 
 
 def stays_in_cache(layer: Layer, weight_bytes: int) -> bool:

@@ -249,7 +249,7 @@ class Tiled:
         steps = self.outer_taps * self.run // blocking.tile.step_inputs
         multiplying = steps * costs.block_step(blocking, grid.pixels)
         finishing = grid.pixels * blocking.blocks * (blocking.vectors + 1) * self.segments
-        staging = costs.staging(layer, self.staging.nbytes(grid.box) * blocking.slabs) if self.staging else 0
+        staging = costs.staging(self.staging, grid.box) * blocking.slabs if self.staging else 0
         box = max(multiplying + finishing, costs.streaming(layer, self.weight_bytes)) + staging
         return box * problem.pixels / grid.pixels
 

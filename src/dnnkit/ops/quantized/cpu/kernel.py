@@ -4,7 +4,6 @@ With an instruction that multiplies four bytes to a lane, the multipliers bound 
 ones, requantizing costs half as much again.
 """
 
-import builtins
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -27,8 +26,6 @@ from dnnkit.ops.quantized.cpu import requantize
 from dnnkit.ops.quantized.cpu.saturating_tile import SaturatingTile
 from dnnkit.ops.quantized.cpu.weights import IntegerWeights
 from dnnkit.ops.quantized.problem import SATURATING_RUN, Quantization, QuantizedProblem
-
-K = getattr(builtins, "K", lambda n, d: d)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,9 +65,7 @@ def _blockings(layer: Layer, *, saturating: bool) -> Iterator[Blocking]:
     width = layer.lanes * dense.step_inputs
     if layer.groups > 1 and inputs == outputs and width % inputs == 0:
         tile, sharing = GroupDotTile(dense.operand, max(inputs, dense.step_inputs)), min(width // inputs, layer.groups)
-        yield Blocking(
-            tile, dense.step_inputs, K("rows", most_rows(target, dense.step_inputs)), *shape, sharing, K("slab", 4)
-        )
+        yield Blocking(tile, dense.step_inputs, most_rows(target, dense.step_inputs), *shape, sharing)
 
 
 def kernels(problem: QuantizedProblem, *, patches: bool, kind: type[IntegerTiled] = IntegerTiled) -> list[IntegerTiled]:

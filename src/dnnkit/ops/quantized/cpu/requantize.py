@@ -201,8 +201,7 @@ class IntegerEnds:
         b, dtype, zero_point = self._b, self._destination.out.dtype, self._integer("y_zero_point")
         relu = self._result == "rounded once" and self._layer.epilogue.activation == "relu"
         if dtype.size == 1:
-            whole = codes.to_bytes(b, scaled, zero_point, dtype, relu=relu)
-            return [self._in_order(whole, range(whole.type.lanes)) if self._stays_permuted else whole]
+            return [codes.to_bytes(b, scaled, zero_point, dtype, relu=relu, interleave=self._stays_permuted)]
         if dtype == INT32:
             return [
                 codes.to_codes(b, b.select(each > 0, each, 0) if relu else each, zero_point, dtype) for each in scaled
