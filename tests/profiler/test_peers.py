@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from dnnkit.core.activation import DEFAULTS, Activation
+from dnnkit.core.spec import CPU
 from dnnkit.profiler import peers
 from dnnkit.profiler.benches.cpu import CpuBench
 from dnnkit.profiler.primitives.conv import ConvWorkload
@@ -24,14 +25,14 @@ PROBLEMS = {
 }
 
 
-@pytest.fixture(params=peers.LIBRARIES)
+@pytest.fixture(params=peers.having("conv", CPU))
 def peer(request, monkeypatch, algorithms):
     """The name of an installed peer. The process's settings are left as they were for other tests."""
     if remedy := peers.why_missing(request.param):
         pytest.skip(remedy)
     algorithms(direct=right)
     if request.param == "torch":
-        monkeypatch.setattr("dnnkit.profiler.peers.onednn._keep_freed_memory", lambda: None)
+        monkeypatch.setattr("dnnkit.profiler.peers.pytorch._keep_freed_memory", lambda: None)
         monkeypatch.setattr("torch.set_num_threads", lambda count: None)
     return request.param
 
@@ -76,7 +77,7 @@ def test_the_ratio_is_over_the_fastest_configuration(dnnkit, peer):
 )
 def test_a_wrong_peer_is_discarded_without_failing_the_run(dnnkit, algorithms, monkeypatch, wrong):
     algorithms(direct=right)
-    monkeypatch.setattr(peers, "load", lambda name, device: peers.Peer(name, "1", {"conv": [lambda *_: wrong]}))
+    monkeypatch.setattr(peers, "load", lambda name, *_: peers.Peer(name, "1", [lambda *_: wrong]))
 
     run = dnnkit(f"{SMALL} --against torch --json")
 

@@ -28,7 +28,7 @@ def _facts() -> Iterator[tuple[str, str]]:
     yield "python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     for package in ("numpy", "llvmlite", "triton"):
         yield package, _version(package) if importlib.util.find_spec(package) else "not installed"
-    for name in peers.LIBRARIES:
+    for name in dict.fromkeys(library.packages[0] for library in peers.LIBRARIES.values()):
         yield name, f"missing; {remedy}" if (remedy := peers.why_missing(name)) else _version(name)
     yield "code cache", str(code_cache.folder())
 

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +14,7 @@ from dnnkit.core.errors import InvalidArgument, Unsupported
 from dnnkit.profiler import peers
 from dnnkit.profiler.benches import Bench, open_bench
 from dnnkit.profiler.measure import Method, check_algorithms, listed, measure
+from dnnkit.profiler.peers import isa
 from dnnkit.profiler.reports import Report
 from dnnkit.profiler.reports.progress import working_on
 from dnnkit.profiler.reports.records import CsvReport, JsonReport
@@ -49,25 +50,35 @@ class RunOptions:
         for name in self.peer_names:
             checks.one_of("each of --against", name, peers.LIBRARIES)
 
+    def batched(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (self.batch_size or shape[0], *shape[1:])
+
     @property
     def peer_names(self) -> Sequence[str]:
-        if self.against is None:
-            return ()
-        return list(peers.LIBRARIES) if self.against == "all" else values.names(self.against)
+        """Those that were named, so none for `all`."""
+        return () if self.against is None or self.against == "all" else values.names(self.against)
 
 
 def profiling_command(make_layers: Callable[..., list[Layer]]) -> Callable[..., int]:
-    """Turn `make_layers(options, ...)` into a command that takes its other parameters and those of RunOptions."""
+    """Turn `make_layers` into a command. A parameter that is a dataclass, as `options` is, stands for its fields."""
+    own = inspect.signature(make_layers).parameters.values()
+    groups = {parameter.name: parameter.annotation for parameter in own if is_dataclass(parameter.annotation)}
 
     @functools.wraps(make_layers)
     def command(context: typer.Context, **arguments: Any) -> int:
-        options = RunOptions(**{field.name: arguments.pop(field.name) for field in fields(RunOptions)})
+        given = {
+            name: group(**{field.name: arguments.pop(field.name) for field in fields(group)})
+            for name, group in groups.items()
+        }
+        options = given["options"]
         with settings.config(threads=options.threads or settings.current().threads):
-            return _run(str(context.info_name), make_layers(options, **arguments), options)
+            return _run(str(context.info_name), make_layers(**given, **arguments), options)
 
-    _, *own = inspect.signature(make_layers).parameters.values()
-    context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
-    parameters = [context, *own, *inspect.signature(RunOptions).parameters.values()]
+    parameters = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)]
+    for parameter in own:
+        is_group = parameter.name in groups
+        parameters += inspect.signature(parameter.annotation).parameters.values() if is_group else [parameter]
+    parameters.sort(key=lambda parameter: parameter.default is not parameter.empty)  # required ones first
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
@@ -86,7 +97,8 @@ def _run(title: str, layers: list[Layer], options: RunOptions) -> int:
         return 0
 
     bench = open_bench(values.device(options.device))
-    method = Method(algorithms=algorithms, peers=_load_peers(options), timed=not options.no_time, cold=options.cold)
+    rivals = _load_peers(options, layers[0].workload.primitive_name)
+    method = Method(algorithms=algorithms, peers=rivals, timed=not options.no_time, cold=options.cold)
     report = _record_report(options) or TableReport(_heading(title, layers, bench, method))
     failed = False
     try:
@@ -100,11 +112,11 @@ def _run(title: str, layers: list[Layer], options: RunOptions) -> int:
     return int(failed)
 
 
-def _load_peers(options: RunOptions) -> tuple[peers.Peer, ...]:
-    loaded = []
-    for name in options.peer_names:
+def _load_peers(options: RunOptions, primitive: str) -> tuple[peers.Peer, ...]:
+    loaded, device = [], values.device(options.device)
+    for name in peers.having(primitive, device) if options.against == "all" else options.peer_names:
         try:
-            loaded.append(peers.load(name, values.device(options.device)))
+            loaded.append(peers.load(name, primitive, device))
         except Unsupported as absence:
             Terminal(stderr=True).line(str(absence), "yellow")
     return tuple(loaded)
@@ -115,8 +127,16 @@ def _record_report(options: RunOptions) -> Report | None:
 
 
 def _heading(title: str, layers: list[Layer], bench: Bench, method: Method) -> list[str]:
-    first = layers[0].workload.problem
-    subject = first.command_line() if len(layers) == 1 else f"{title}, {first.out.dtype}, batch {first.out.shape[0]}"
+    first = layers[0].workload
+    batches = (
+        " and ".join(dict.fromkeys(str(layer.workload.specs["x"].shape[0]) for layer in layers))
+        if len(layers) > 1
+        else ""
+    )
+    subject = f"{title}, {first.compute_dtype}, batch {batches}" if batches else first.problem.command_line()
     caches = f", {'cold' if method.cold else 'warm'} caches" if method.timed else ""
     rivals = ", ".join(f"{peer.name} {peer.version}" for peer in method.peers)
-    return [subject, bench.description + caches, *([f"against {rivals}"] if rivals else [])]
+    lines = [subject, bench.description + caches, *([f"against {rivals}"] if rivals else [])]
+    if rivals and bench.threads and (limits := isa.limits()):
+        lines.append(f"peers held by {' '.join(limits)}")
+    return lines

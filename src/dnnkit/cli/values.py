@@ -1,12 +1,12 @@
 """The text of each option, turned into the value that the library takes. The library checks the rest."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from dnnkit.core import checks
 from dnnkit.core.activation import DEFAULTS, Activation
-from dnnkit.core.dtypes import DTYPES, DType
+from dnnkit.core.dtypes import ALL_DTYPES, DTYPES, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import CPU, Device
 
@@ -51,8 +51,12 @@ def activation(text: str) -> Activation:
     return Activation(name, *parameters)
 
 
-def dtype(text: str) -> DType:
-    return DTYPES[checks.one_of("--dtype", text, DTYPES)]
+def dtype(text: str, flag: str = "--dtype", allowed: Collection[str] = DTYPES) -> DType:
+    return ALL_DTYPES[checks.one_of(flag, text, allowed)]
+
+
+def optional_dtype(text: str | None, flag: str, allowed: Collection[str] = ALL_DTYPES) -> DType | None:
+    return None if text is None else dtype(text, flag, allowed)
 
 
 def device(text: str) -> Device:

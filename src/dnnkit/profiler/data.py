@@ -2,8 +2,12 @@
 
 import numpy as np
 
+from dnnkit.core import checks
 from dnnkit.core.arrays import allocator
-from dnnkit.core.spec import ArraySpec
+from dnnkit.core.dtypes import DType
+from dnnkit.core.spec import ArraySpec, Device, channels_last_order
+
+LAYOUTS = ("channels_last", "contiguous")
 
 # Drawing is slow, so large arrays repeat. The period is prime: no stride, and so no wrong offset, is a multiple of it.
 PERIOD = 1_048_573
@@ -14,10 +18,25 @@ def empty(spec: ArraySpec) -> np.ndarray:
     return allocator(None, spec, spec.order)()
 
 
+def laid_out(shape: tuple[int, ...], layout: str, dtype: DType, device: Device) -> ArraySpec:
+    contiguous = checks.one_of("layout", layout, LAYOUTS) == "contiguous"
+    return ArraySpec.dense(
+        shape, tuple(range(len(shape))) if contiguous else channels_last_order(len(shape)), dtype, device
+    )
+
+
 def normal(spec: ArraySpec, random: np.random.Generator, deviation: float = 1.0) -> np.ndarray:
+    return _repeated(spec, random.normal(0, deviation, min(spec.size, PERIOD)))
+
+
+def codes(spec: ArraySpec, random: np.random.Generator, limits: tuple[int, int] | None = None) -> np.ndarray:
+    """Integers from the lowest to the highest of `limits`, by default those of the type."""
+    return _repeated(spec, random.integers(*(limits or spec.dtype.limits), min(spec.size, PERIOD), endpoint=True))
+
+
+def _repeated(spec: ArraySpec, values: np.ndarray) -> np.ndarray:
     array = empty(spec)
-    memory = array.transpose(spec.order).reshape(-1)
-    period = random.normal(0, deviation, min(spec.size, PERIOD)).astype(array.dtype)
+    memory, period = array.transpose(spec.order).reshape(-1), values.astype(array.dtype)
     for start in range(0, spec.size, PERIOD):
         memory[start : start + PERIOD] = period[: spec.size - start]
     return array

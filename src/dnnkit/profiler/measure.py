@@ -13,7 +13,7 @@ from dnnkit.ops.layout import pack
 from dnnkit.profiler.benches import Bench, Call
 from dnnkit.profiler.peers import Peer
 from dnnkit.profiler.race import race
-from dnnkit.profiler.rows import Outcome, PeerRow, Row, Status
+from dnnkit.profiler.rows import Outcome, PeerRow, Row, Status, peer_seconds
 from dnnkit.profiler.trial import Contender, Trial
 from dnnkit.profiler.verify import Verdict
 from dnnkit.profiler.workload import Layer, Workload
@@ -43,7 +43,7 @@ def measure(layer: Layer, bench: Bench, method: Method) -> list[Row]:
     ours = _verify_ours(layer, trial, method.algorithms)
     rows = [row for row, _ in ours]
     any_passed = any(row.status == "passed" for row in rows)
-    theirs = [side for peer in method.peers if any_passed for side in _verify_peer(peer, layer.workload, trial)]
+    theirs = [side for peer in method.peers if any_passed for side in _verify_peer(peer, layer.workload, trial, bench)]
     for row in rows:
         row.threads, row.cold, row.peers = bench.threads, method.cold, [peer_row for peer_row, _ in theirs]
 
@@ -51,7 +51,7 @@ def measure(layer: Layer, bench: Bench, method: Method) -> list[Row]:
         sides: list[tuple[Outcome, Call | None]] = [*ours, *theirs]
         right = [(outcome, call) for outcome, call in sides if call and outcome.status == "passed"]
         problem = layer.workload.problem
-        peak = _time(right, problem.out.dtype, bench, cold=method.cold)
+        peak = _time(right, layer.workload.compute_dtype, bench, cold=method.cold)
         _add_rates(rows, problem, peak, bench.bandwidth(None if method.cold else problem.bytes_moved))
     return rows
 
@@ -59,7 +59,7 @@ def measure(layer: Layer, bench: Bench, method: Method) -> list[Row]:
 def _verify_ours(layer: Layer, trial: Trial, requested: Sequence[str]) -> list[tuple[Row, Call | None]]:
     workload, primitive = layer.workload, layer.workload.primitive
     arrays = {name: pack(array) if workload.specs[name].packed else array for name, array in trial.arrays.items()}
-    plan_with = functools.partial(plan, primitive.function, **arrays, **workload.options)
+    plan_with = functools.partial(plan, primitive.function, **arrays, **workload.options, **workload.parameters)
     present = [
         algorithm.name for algorithm in primitive.algorithms if algorithm.device == workload.problem.out.device.kind
     ]
@@ -90,8 +90,11 @@ def _verify_ours(layer: Layer, trial: Trial, requested: Sequence[str]) -> list[t
     return sides
 
 
-def _verify_peer(peer: Peer, workload: Workload, trial: Trial) -> Iterator[tuple[PeerRow, Call | None]]:
-    for configure in peer.configurations(workload):
+def _verify_peer(peer: Peer, workload: Workload, trial: Trial, bench: Bench) -> Iterator[tuple[PeerRow, Call | None]]:
+    if peer.stand_in:
+        workload = peer.stand_in(workload)
+        trial = Trial(workload, bench)
+    for configure in peer.configurations:
         row = PeerRow(peer=peer.name, status="unsupported")
         try:
             contender = configure(workload, trial.arrays)
@@ -141,3 +144,5 @@ def _add_rates(rows: list[Row], problem: Problem, peak: float, bandwidth: float)
             if rival:
                 row.peer_seconds, row.peer = rival
                 row.ratio = rival[0] / row.seconds
+            if fbgemm_seconds := peer_seconds(row, "fbgemm"):
+                row.fbgemm_ratio = fbgemm_seconds / row.seconds

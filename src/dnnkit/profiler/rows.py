@@ -48,6 +48,7 @@ class Row(Outcome):
     peer: str | None = None  # the fastest
     peer_seconds: float | None = None
     ratio: float | None = None  # peer_seconds / seconds
+    fbgemm_ratio: float | None = None  # likewise, whether or not FBGEMM is the fastest
     peers: list[PeerRow] = field(default_factory=list)
 
 

@@ -20,7 +20,7 @@ class Summary:
 
 
 def summarise(rows: Sequence[Row], score: str) -> Summary | None:
-    """`score` names a field that is inversely proportional to a row's time: "gflops", "roofline" or "ratio"."""
+    """`score` names a field that is inversely proportional to a row's time: a rate, "roofline" or a ratio."""
     scored = [(getattr(row, score), row.seconds * row.repeats, row.name) for row in rows if row.best and row.seconds]
     scored = [entry for entry in scored if entry[0]]
     if not scored:

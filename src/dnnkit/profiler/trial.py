@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dnnkit.core import settings
-from dnnkit.core.arrays import assign
+from dnnkit.core.arrays import assign, to_numpy
 from dnnkit.core.dtypes import FLOAT16, FLOAT32
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.profiler.benches import Bench
@@ -25,7 +25,9 @@ class Contender:
     variant: str
     call: Callable[[], Any]
     writes_out: bool = False  # whether its result is in the trial's `out`; otherwise the call returns it
-    solves: Workload | None = None  # if it is let off a part of the trial's workload, the part that it does
+    read: Callable[[Any], Any] = lambda returned: returned  # turns that into an array, outside the timing
+    solves: Workload | None = None  # what it does with the same data, if that is not quite the trial's workload
+    own_rounding: bool = False  # whether a code may be one step off
 
 
 class Trial:
@@ -44,21 +46,28 @@ class Trial:
         self.arrays = {name: bench.place(values, specs[name]) for name, values in self._values.items() if name != "out"}
         self.arrays["out"] = bench.empty(specs["out"])
 
-        dtype, on_gpu = specs["out"].dtype, specs["out"].device.kind == "gpu"
-        rounds_to_tf32 = on_gpu and dtype == FLOAT32 and settings.current().tf32  # whose mantissa is float16's
-        self._tolerance = (FLOAT16 if rounds_to_tf32 else dtype).tolerance
-
     def check(self, contender: Contender) -> Verdict:
-        expectation, out = self._expectation(contender.solves or self._workload), self.arrays["out"]
+        workload, out = contender.solves or self._workload, self.arrays["out"]
+        expectation, dtype = self._expectation(workload), self._workload.problem.out.dtype
+        if contender.writes_out and dtype.is_integer:
+            # No integer is a NaN. But a value that is never stored differs between runs that start from opposite ends.
+            first = to_numpy(self._run(contender, dtype.limits[0])).copy(order="K")
+            if not np.array_equal(first, to_numpy(result := self._run(contender, dtype.limits[1]))):
+                return Verdict(None, "two runs differ, so some of the result is unsteady or was never written")
+        else:
+            result = self._run(contender, 0 if dtype.is_integer else math.nan)
+        if result.shape != out.shape:
+            return Verdict(None, f"the result has shape {tuple(result.shape)} instead of {tuple(out.shape)}")
+        return expectation.judge(result, _tolerance(workload, contender))
+
+    def _run(self, contender: Contender, blank: float) -> Any:
+        out = self.arrays["out"]
         if "out" in self._values:
             assign(out, self._values["out"])
         else:
-            out[...] = math.nan
+            out[...] = blank
         returned = contender.call()
-        result = out if contender.writes_out else returned
-        if result.shape != out.shape:
-            return Verdict(None, f"the result has shape {tuple(result.shape)} instead of {tuple(out.shape)}")
-        return expectation.judge(result, self._tolerance)
+        return out if contender.writes_out else contender.read(returned)
 
     def _expectation(self, workload: Workload) -> Expectation:
         if workload not in self._expectations:
@@ -68,3 +77,11 @@ class Trial:
                     raise InvalidArgument(f"the result of {workload.problem.command_line()} overflows {dtype}")
             self._expectations[workload] = expectation
         return self._expectations[workload]
+
+
+def _tolerance(workload: Workload, contender: Contender) -> float:
+    out = workload.problem.out
+    if out.dtype.is_integer:
+        return max(workload.tolerance, contender.own_rounding)
+    rounds_to_tf32 = out.device.kind == "gpu" and workload.compute_dtype == FLOAT32 and settings.current().tf32
+    return FLOAT16.tolerance if rounds_to_tf32 else workload.tolerance  # TF32's mantissa is float16's

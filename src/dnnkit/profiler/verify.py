@@ -21,16 +21,23 @@ class Verdict:
 @dataclass(frozen=True)
 class Expectation:
     index: tuple[Any, ...]  # into the result
-    values: np.ndarray  # what `result[index]` should hold, in float64
+    values: np.ndarray  # what `result[index]` should hold
 
     def judge(self, result: Any, tolerance: float) -> Verdict:
-        """Outputs start as NaN, and all of `result` is searched for one, so a missed store shows wherever it is."""
+        """Floats start as NaN, and all of `result` is searched for one, so a missed store shows wherever it is."""
         if not (result == result).all():
             return Verdict(None, "the result holds NaN, so some of it is wrong or was never written")
-        difference = to_numpy(result[self.index]).astype(np.float64) - self.values
-        error = float(np.linalg.norm(difference) / (np.linalg.norm(self.values) or 1))
+        found = to_numpy(result[self.index])
+        difference = found.astype(np.float64) - self.values
+        error = float(np.linalg.norm(difference) / (np.linalg.norm(self.values.astype(np.float64)) or 1))
         if not math.isfinite(error):
             return Verdict(None, "the result holds an infinity")
+        if found.dtype.kind in "iu":
+            steps = np.abs(difference)
+            wrong = np.count_nonzero(steps > tolerance)
+            return Verdict(
+                error, f"{wrong} of {steps.size} values are off, by up to {steps.max():.0f}" if wrong else None
+            )
         return Verdict(
             error, f"the error of {error:.1e} is over the limit of {tolerance:.1e}" if error > tolerance else None
         )

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from dnnkit.core.dtypes import DType
 from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch.algorithm import Problem
 from dnnkit.dispatch.primitive import Primitive
@@ -26,14 +27,29 @@ class Workload(ABC):
         """The checked call. Raises InvalidArgument as the primitive would."""
 
     @property
-    @abstractmethod
     def specs(self) -> dict[str, ArraySpec]:
         """The arrays that the call takes, `out` among them."""
+        return {name: spec for name in self.primitive.arrays if (spec := getattr(self.problem, name)) is not None}
 
     @property
-    @abstractmethod
     def options(self) -> dict[str, Any]:
-        """Its other arguments, but for `algorithm`."""
+        """Its options, but for `algorithm`."""
+        return {name: getattr(self, name) for name in self.primitive.options if name != "algorithm"}
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """Its scales and zero points."""
+        return {}
+
+    @property
+    def compute_dtype(self) -> DType:
+        """The type whose peak rate bounds it."""
+        return self.problem.out.dtype
+
+    @property
+    def tolerance(self) -> float:
+        """The relative L2 error allowed in a floating result, or the steps allowed in each value of an integer one."""
+        return self.problem.out.dtype.tolerance
 
     @property
     @abstractmethod

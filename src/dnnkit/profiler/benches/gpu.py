@@ -6,7 +6,7 @@ import numpy as np
 
 from dnnkit.core import settings
 from dnnkit.core.arrays import assign
-from dnnkit.core.dtypes import DType
+from dnnkit.core.dtypes import FLOAT16, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import ArraySpec, Device, dense_strides
 from dnnkit.profiler.benches import Call
@@ -50,6 +50,8 @@ class GpuBench:
         return timing.launch_seconds(call)
 
     def peak_flops(self, dtype: DType) -> float:
+        if dtype.is_integer:  # tensor cores do twice as many in int8, a rate that PyTorch's own product falls short of
+            return 2 * self.peak_flops(FLOAT16)
         return ceilings.peak_flops(dtype, settings.current().tf32)
 
     def peak_probe(self, dtype: DType) -> None:

@@ -1,17 +1,19 @@
 """The libraries that dnnkit is raced against.
 
-A peer has a module for each kind of device. Its CONFIGURATIONS lists, for each primitive, the ways worth trying to run
-it: functions from a workload and its arrays to a Contender. All are raced, and the fastest stands for the peer.
+In a peer's module, CONFIGURATIONS lists, for each primitive, the ways worth trying to run it: functions from a workload
+and its arrays to a Contender. All are raced, and the fastest stands for the peer. A module that lacks the primitive may
+have `stand_in(workload)`, which gives the workload that it runs instead, on data of its own.
 """
 
 import importlib
 import importlib.util
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dnnkit.core.errors import Unsupported
 from dnnkit.core.spec import Device
+from dnnkit.profiler.peers import isa
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays, Workload
 
@@ -22,23 +24,32 @@ Configuration = Callable[[Any, Arrays], Contender]
 class Peer:
     name: str
     version: str
-    by_primitive: Mapping[str, Sequence[Configuration]]
-
-    def configurations(self, workload: Workload) -> Sequence[Configuration]:
-        return self.by_primitive.get(workload.primitive_name, ())
+    configurations: Sequence[Configuration]
+    stand_in: Callable[[Any], Workload] | None = None
 
 
 @dataclass(frozen=True)
 class Library:
     packages: tuple[str, ...]
-    modules: Mapping[str, str]  # by kind of device
+    cpu: Mapping[str, str]  # its module for each primitive
+    gpu: Mapping[str, str] = field(default_factory=dict)
+
+
+def _int8(module: str) -> dict[str, str]:
+    return dict.fromkeys(("quantized_conv", "integer_conv"), module)
 
 
 LIBRARIES = {
-    "torch": Library(("torch",), {"cpu": "onednn", "gpu": "cudnn"}),
-    "onnxruntime": Library(("onnxruntime", "onnx"), {"cpu": "onnx_runtime"}),
-    "openvino": Library(("openvino", "onnx"), {"cpu": "openvino_runtime"}),
+    "torch": Library(("torch",), {"conv": "onednn"}, {"conv": "cudnn", **_int8("cudnn_float16")}),
+    "fbgemm": Library(("torch",), _int8("fbgemm")),
+    "onednn": Library(("torch",), _int8("onednn_int8")),
+    "onnxruntime": Library(("onnxruntime", "onnx"), {"conv": "onnx_runtime"}),
+    "openvino": Library(("openvino", "onnx"), {"conv": "openvino_runtime", **_int8("openvino_int8")}),
 }
+
+
+def having(primitive: str, device: Device) -> list[str]:
+    return [name for name, library in LIBRARIES.items() if primitive in getattr(library, device.kind)]
 
 
 def why_missing(name: str) -> str | None:
@@ -46,15 +57,17 @@ def why_missing(name: str) -> str | None:
     return f"install it with: pip install {' '.join(missing)}" if missing else None
 
 
-def load(name: str, device: Device) -> Peer:
+def load(name: str, primitive: str, device: Device) -> Peer:
     """Raises Unsupported, with the remedy, for a peer that cannot run."""
-    module = LIBRARIES[name].modules.get(device.kind)
+    module = getattr(LIBRARIES[name], device.kind).get(primitive)
     if module is None:
-        raise Unsupported(f"{name} is left out: it is raced only on the CPU")
+        others = ", ".join(having(primitive, device)) or "none"
+        raise Unsupported(f"{name} is left out: the peers of {primitive} on a {device.kind.upper()} are {others}")
     if remedy := why_missing(name):
         raise Unsupported(f"{name} is left out; {remedy}")
+    isa.hold()
     try:
         loaded = importlib.import_module(f"{__name__}.{module}")
     except (ImportError, OSError) as error:
         raise Unsupported(f"{name} is left out: it is installed but does not load: {error}") from error
-    return Peer(name, loaded.VERSION, loaded.CONFIGURATIONS)
+    return Peer(name, loaded.VERSION, loaded.CONFIGURATIONS[primitive], getattr(loaded, "stand_in", None))

@@ -1,28 +1,23 @@
 """PyTorch on the CPU: oneDNN as torch.compile calls it for a frozen model, and the eager operators."""
 
-import contextlib
-import ctypes
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn import functional
 
-from dnnkit.backends.cpu import threads
 from dnnkit.core.activation import Activation
 from dnnkit.core.errors import Unsupported
 from dnnkit.core.geometry import Axis
 from dnnkit.ops.conv.problem import ConvProblem
 from dnnkit.profiler.benches import Call
-from dnnkit.profiler.peers.pytorch import CONVOLUTIONS, geometry, padded
+from dnnkit.profiler.peers.pytorch import CONVOLUTIONS, geometry, padded, prepare_cpu, shared
 from dnnkit.profiler.primitives.conv import ConvWorkload
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
 
 VERSION = str(torch.__version__)
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def fused(workload: ConvWorkload, arrays: Arrays) -> Contender:
@@ -36,14 +31,14 @@ def fused(workload: ConvWorkload, arrays: Arrays) -> Contender:
         shape = padded(problem, torch.Tensor.size, x)()
         w = torch.ops.mkldnn._reorder_convolution_weight(w, padding, stride, dilation, groups, shape)
 
-    operator, shared = torch.ops.mkldnn._convolution_pointwise, (w, bias, padding, stride, dilation, groups)
+    operator, common = torch.ops.mkldnn._convolution_pointwise, (w, bias, padding, stride, dilation, groups)
     if residual is None:
-        post_op = _post_op(activation)
-        call = padded(problem, operator.default, x, *shared, *(post_op or ("none", [], "")))
+        fusion = post_op(activation)
+        call = padded(problem, operator.default, x, *common, *(fusion or ("none", [], "")))
     else:
-        post_op = _post_op(activation) if activation.name == "relu" else None  # no other may follow a sum
-        call = padded(problem, operator.binary, x, residual, *shared, "add", None, *(post_op or (None, [], None)))
-    if post_op is None:
+        fusion = post_op(activation) if activation.name == "relu" else None  # no other may follow a sum
+        call = padded(problem, operator.binary, x, residual, *common, "add", None, *(fusion or (None, [], None)))
+    if fusion is None:
         call = _activated(call, activation)
     if workload.layout == "contiguous":  # the operator's own result may be channels-last
         call = _then(call, torch.Tensor.contiguous)
@@ -65,31 +60,15 @@ CONFIGURATIONS = {"conv": (fused, eager)}
 def _prepare(workload: ConvWorkload, arrays: Arrays) -> tuple[ConvProblem, list[Any]]:
     if (workload.problem.epilogue.alpha, workload.problem.epilogue.beta) != (1, 0):
         raise Unsupported("has no blend")
-    torch.set_num_threads(threads.count())
-    _keep_freed_memory()
-    return workload.problem, [_shared(arrays.get(name)) for name in ("x", "w", "bias", "residual")]
-
-
-def _keep_freed_memory() -> None:
-    """PyTorch allocates every result. Unless malloc keeps the last one's pages, it would be timed on page faults."""
-    with contextlib.suppress(OSError, AttributeError):
-        mallopt = ctypes.CDLL("libc.so.6").mallopt
-        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-        mallopt(M_MMAP_MAX, 0)
-
-
-def _shared(array: np.ndarray | None) -> Any:
-    """A tensor on the same memory. It goes through integers because PyTorch does not know NumPy's bfloat16."""
-    if array is None:
-        return None
-    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+    prepare_cpu()
+    return workload.problem, [shared(arrays.get(name)) for name in ("x", "w", "bias", "residual")]
 
 
 def _then(call: Call, step: Callable[[Any], Any]) -> Call:
     return lambda: step(call())
 
 
-def _post_op(activation: Activation) -> tuple[str, list[float], str] | None:
+def post_op(activation: Activation) -> tuple[str, list[float], str] | None:
     """Its name, scalars and algorithm, if the fused operators take it."""
     name, parameters = activation.name, list(activation.parameters)
     if name in ("relu", "sigmoid", "hardswish", "leaky_relu"):

@@ -1,15 +1,20 @@
-"""What PyTorch's CPU and GPU sides share."""
+"""What PyTorch's sides share."""
 
+import contextlib
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import functional
 
+from dnnkit.backends.cpu import threads
 from dnnkit.ops.conv.problem import ConvProblem
 
 CONVOLUTIONS = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def geometry(problem: ConvProblem) -> tuple[list[int], list[int], list[int], int]:
@@ -19,14 +24,36 @@ def geometry(problem: ConvProblem) -> tuple[list[int], list[int], list[int], int
     return [axis.stride for axis in axes], padding, [axis.dilation for axis in axes], problem.groups
 
 
-def padded(problem: ConvProblem, convolve: Callable[..., Any], x: Any, *others: Any) -> Callable[[], Any]:
+def padded(
+    problem: ConvProblem, convolve: Callable[..., Any], x: Any, *others: Any, value: int | None = None
+) -> Callable[[], Any]:
     """The call `convolve(x, *others)`, after a pass of padding if PyTorch needs one."""
     if _pads_itself(problem):
         return functools.partial(convolve, x, *others)
     pads = [cells for axis in reversed(problem.axes) for cells in (axis.before, axis.after)]
     mode = "constant" if problem.padding_mode == "zeros" else problem.padding_mode
-    return lambda: convolve(functional.pad(x, pads, mode), *others)
+    return lambda: convolve(functional.pad(x, pads, mode, value), *others)
 
 
 def _pads_itself(problem: ConvProblem) -> bool:
     return problem.padding_mode == "zeros" and all(axis.before == axis.after >= 0 for axis in problem.axes)
+
+
+def prepare_cpu() -> None:
+    torch.set_num_threads(threads.count())
+    _keep_freed_memory()
+
+
+def _keep_freed_memory() -> None:
+    """PyTorch allocates every result. Unless malloc keeps the last one's pages, it would be timed on page faults."""
+    with contextlib.suppress(OSError, AttributeError):
+        mallopt = ctypes.CDLL("libc.so.6").mallopt
+        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(M_MMAP_MAX, 0)
+
+
+def shared(array: np.ndarray | None) -> Any:
+    """A tensor on the same memory. It goes through integers because PyTorch does not know NumPy's bfloat16."""
+    if array is None:
+        return None
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))

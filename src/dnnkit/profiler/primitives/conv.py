@@ -1,16 +1,16 @@
 """Forward convolution as a workload."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from dnnkit.core import checks
 from dnnkit.core.activation import Activation
 from dnnkit.core.dtypes import FLOAT32, DType
-from dnnkit.core.spec import CPU, ArraySpec, Device, channels_last_order
+from dnnkit.core.spec import CPU, ArraySpec, Device
 from dnnkit.ops.conv import reference
 from dnnkit.ops.conv.api import CONV
 from dnnkit.ops.conv.problem import ConvProblem
@@ -18,16 +18,14 @@ from dnnkit.profiler import data
 from dnnkit.profiler.verify import Expectation, sample_positions
 from dnnkit.profiler.workload import Arrays, Workload
 
-LAYOUTS = ("channels_last", "contiguous")
-
 # The reference may spend this many operations, about a tenth of a second. Moving one value counts as 100.
 REFERENCE_BUDGET = 10**9
 COST_OF_A_MOVE = 100
 
 
 @dataclass(frozen=True)
-class ConvWorkload(Workload):
-    primitive = CONV
+class ConvShape(Workload):
+    """What convolutions of every type have in common."""
 
     input: tuple[int, ...]
     weight: tuple[int, ...]
@@ -35,34 +33,45 @@ class ConvWorkload(Workload):
     padding: Any = 0
     dilation: Any = 1
     groups: int = 1
+    layout: str = "channels_last"
+    pack: bool = True
+    device: Device = CPU
+
+    @property
+    @abstractmethod
+    def problem(self) -> ConvProblem: ...
+
+    @property
+    def sketch(self) -> str:
+        return f"{self.input[1]}>{self.weight[0]} @{'x'.join(map(str, self.input[2:]))}"
+
+    def _sampled_pixels(self) -> np.ndarray:
+        problem = self.problem
+        moves = problem.taps * problem.in_channels + problem.out_channels
+        cost_of_a_pixel = 2 * problem.w.size + COST_OF_A_MOVE * moves
+        return sample_positions((problem.batch, *problem.out.shape[2:]), REFERENCE_BUDGET // cost_of_a_pixel)
+
+    def _spec(self, shape: tuple[int, ...], dtype: DType) -> ArraySpec:
+        return data.laid_out(shape, self.layout, dtype, self.device)
+
+
+@dataclass(frozen=True)
+class ConvWorkload(ConvShape):
+    primitive = CONV
+
     padding_mode: str = "zeros"
     bias: bool = False
     residual: bool = False
     activation: Activation | None = None
     blend: tuple[float, ...] | None = None
     dtype: DType = FLOAT32
-    layout: str = "channels_last"
-    pack: bool = True
-    device: Device = CPU
 
     @cached_property
     def problem(self) -> ConvProblem:
-        x, w = self._spec(self.input), replace(self._spec(self.weight), packed=self.pack)
-        out = self._spec(ConvProblem.parse(x=x, w=w, **self.options | {"blend": None}).out.shape)
-        bias = self._spec(self.weight[:1]) if self.bias else None
+        x, w = self._spec(self.input, self.dtype), replace(self._spec(self.weight, self.dtype), packed=self.pack)
+        out = self._spec(ConvProblem.parse(x=x, w=w, **self.options | {"blend": None}).out.shape, self.dtype)
+        bias = self._spec(self.weight[:1], self.dtype) if self.bias else None
         return ConvProblem.parse(x=x, w=w, bias=bias, residual=out if self.residual else None, out=out, **self.options)
-
-    @property
-    def specs(self) -> dict[str, ArraySpec]:
-        return {name: spec for name in CONV.arrays if (spec := getattr(self.problem, name)) is not None}
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in CONV.options if name != "algorithm"}
-
-    @property
-    def sketch(self) -> str:
-        return f"{self.input[1]}>{self.weight[0]} @{'x'.join(map(str, self.input[2:]))}"
 
     @property
     def bare(self) -> Self:
@@ -79,14 +88,5 @@ class ConvWorkload(Workload):
         }
 
     def expect(self, values: Arrays) -> Expectation:
-        problem = self.problem
-        moves = problem.taps * problem.in_channels + problem.out_channels
-        cost_of_a_pixel = 2 * problem.w.size + COST_OF_A_MOVE * moves
-        pixels = sample_positions((problem.batch, *problem.out.shape[2:]), REFERENCE_BUDGET // cost_of_a_pixel)
-        expected = reference.conv_at(problem, pixels, **{name: values[name] for name in self.specs if name in values})
-        return Expectation((pixels[0], slice(None), *pixels[1:]), expected)
-
-    def _spec(self, shape: tuple[int, ...]) -> ArraySpec:
-        contiguous = checks.one_of("layout", self.layout, LAYOUTS) == "contiguous"
-        order = tuple(range(len(shape))) if contiguous else channels_last_order(len(shape))
-        return ArraySpec.dense(shape, order, self.dtype, self.device)
+        pixels, arrays = self._sampled_pixels(), {name: values[name] for name in self.specs if name in values}
+        return Expectation((pixels[0], slice(None), *pixels[1:]), reference.conv_at(self.problem, pixels, **arrays))

@@ -87,7 +87,8 @@ class TableReport:
                 _microseconds("dnnkit us", (row.seconds for row in rows)),
                 *(_microseconds(peer, [peer_seconds(row, peer) for row in rows]) for peer in peers),
                 _figures("ratio", "{:.2f}x".format, (row.ratio for row in rows)),
-                Column("over", [_fastest_peer(row) for row in rows], numeric=False, spare=1),
+                _figures("over fbgemm", "{:.2f}x".format, (row.fbgemm_ratio for row in rows)),
+                Column("fastest peer", [_fastest_peer(row) for row in rows], numeric=False, spare=1),
             ],
             [_ratio_style(row.ratio or 1) for row in rows],
         )
@@ -113,7 +114,11 @@ class TableReport:
             f" {speed.seconds * 1e3:,.3f} ms, {_rate(speed.total)} GFLOP/s",
             "bold",
         )
-        scores = {"share of the roofline": ("roofline", "{:.0%}"), "over the fastest peer": ("ratio", "{:.2f}x")}
+        scores = {
+            "share of the roofline": ("roofline", "{:.0%}"),
+            "over the fastest peer": ("ratio", "{:.2f}x"),
+            "over fbgemm": ("fbgemm_ratio", "{:.2f}x"),
+        }
         found = [
             (label, summary, form)
             for label, (score, form) in scores.items()

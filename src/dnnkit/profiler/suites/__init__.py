@@ -13,6 +13,7 @@ from dnnkit.profiler.workload import Layer, Workload
 class Suite:
     description: str
     convolutions: Callable[[], Iterable[NamedConv]]
+    dtype: str = "float32"  # unless another is asked for
 
     def layers(self, batch: int = 1, **changes: object) -> list[Layer]:
         """`changes` are fields of ConvWorkload. A repeated layer takes the name of its first use."""
@@ -30,4 +31,5 @@ SUITES = {
     "mobilenet_v2": Suite("MobileNetV2, 224x224", networks.mobilenet_v2),
     "vgg19": Suite("VGG-19, 224x224", networks.vgg19),
     "unet3d": Suite("3D U-Net, 116x132x132, unpadded", networks.unet3d),
+    "fbgemm-layers": Suite("The ten layers of FBGEMM's benchmark, requantized", networks.fbgemm_layers, "int8"),
 }

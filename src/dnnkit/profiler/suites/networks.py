@@ -55,6 +55,18 @@ def resnet(depths: tuple[int, ...], first_width: int, groups: int) -> Iterator[N
                 yield skipped.conv(f"{block}.skip", channels, 1, stride)
 
 
+def fbgemm_layers() -> Iterator[NamedConv]:
+    """The shapes of FBGEMM's Im2ColFusedRequantizeBenchmark: stems, and the grouped layers of ResNeXt-101."""
+    for size, window in ((224, 7), (320, 7), (320, 3)):
+        yield Features(3, (size, size)).conv(f"stem{size}", 64, window, 2)
+    features = Features(128, (56, 56))
+    yield features.conv("res2.grouped", 128, 3, 1, 32)
+    for stage in (3, 4, 5):
+        features.channels *= 2
+        for stride in (2, 1):
+            yield features.conv(f"res{stage}.grouped", features.channels, 3, stride, 32)
+
+
 def mobilenet_v2() -> Iterator[NamedConv]:
     # Expansion, output channels, blocks, and the first block's stride.
     stages = ((1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1))

@@ -1,0 +1,97 @@
+"""Options that several commands take, and what they make of them."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from typer import Option
+
+from dnnkit.cli import values
+from dnnkit.cli.running import RunOptions
+from dnnkit.core.dtypes import DTYPES, INT8
+from dnnkit.profiler.data import LAYOUTS
+from dnnkit.profiler.primitives.quantized import UNSATURATING_WEIGHTS
+
+CODE_NAMES = ("uint8", "int8")
+
+InputOption = Annotated[str, Option("--input", metavar="SHAPE", help="N,C and 1 to 3 spatial sizes.")]
+DTypeOption = Annotated[str, Option(metavar="NAME", help=f"{', '.join(DTYPES)}.")]
+CodeOption = Annotated[str, Option(metavar="NAME", help=f"{', '.join(CODE_NAMES)}.")]
+ZeroPointOption = Annotated[int, Option(metavar="CODE", help="The code that stands for 0.")]
+LayoutOption = Annotated[str, Option(metavar="NAME", help=f"{', '.join(LAYOUTS)}.")]
+ActivationOption = Annotated[str, Option(metavar="NAME", help="With any parameters after colons: leaky_relu:0.2.")]
+BiasOption = Annotated[bool, Option(help="Add a bias.")]
+PackOption = Annotated[bool, Option(help="Pack the weights ahead of the timed call.")]
+MatchOption = Annotated[str, Option(metavar="REGEX", help="Only layers with this in their names: 3x3s1.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GeometryFlags:
+    stride: Annotated[str, Option(metavar="N,..", help="One for all axes, or one for each.")] = "1"
+    padding: Annotated[str, Option(metavar="N,..", help="As stride, with N or BEFORE:AFTER; same; valid.")] = "0"
+    dilation: Annotated[str, Option(metavar="N,..", help="As stride.")] = "1"
+    groups: Annotated[int, Option(metavar="N", help="Groups of channels.")] = 1
+
+    def geometry(self, rank: int) -> dict[str, Any]:
+        return {
+            "stride": values.per_axis("--stride", self.stride),
+            "padding": values.padding(self.padding, rank),
+            "dilation": values.per_axis("--dilation", self.dilation),
+            "groups": self.groups,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvFlags(GeometryFlags):
+    input_shape: InputOption
+    weight: Annotated[str, Option(metavar="SHAPE", help="K,C/groups and the window.")]
+    layout: LayoutOption = "channels_last"
+    pack: PackOption = True
+
+    def fields(self, options: RunOptions) -> dict[str, Any]:
+        """Those of a ConvShape."""
+        shape = options.batched(values.shape("--input", self.input_shape))
+        return self.geometry(len(shape) - 2) | {
+            "input": shape,
+            "weight": values.shape("--weight", self.weight),
+            "layout": self.layout,
+            "pack": self.pack,
+            "device": values.device(options.device),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodeFlags:
+    x_dtype: CodeOption = "uint8"
+    w_dtype: CodeOption = "int8"
+    x_zero_point: ZeroPointOption = 0
+    w_zero_point: ZeroPointOption = 0
+    accumulate: Annotated[str, Option(metavar="NAME", help="int32, or int16 for FBGEMM's saturating sums.")] = "int32"
+
+    def fields(self, options: RunOptions) -> dict[str, Any]:
+        """Those that IntegerConvWorkload adds."""
+        w_dtype = values.dtype(self.w_dtype, "--w-dtype", CODE_NAMES)
+        return {
+            "x_dtype": values.dtype(self.x_dtype, "--x-dtype", CODE_NAMES),
+            "w_dtype": w_dtype,
+            "x_zero_point": self.x_zero_point,
+            "w_zero_point": self.w_zero_point,
+            "accumulate": self.accumulate,
+            "w_codes": UNSATURATING_WEIGHTS if options.against and w_dtype == INT8 else None,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class RequantizeFlags:
+    y_dtype: Annotated[str | None, Option(metavar="NAME", help="Any type; by default that of x.")] = None
+    bias: Annotated[str | None, Option(metavar="NAME", help="Add a bias: int32 or float32.")] = None
+    residual: Annotated[str | None, Option(metavar="NAME", help="Add a residual of this type.")] = None
+    activation: ActivationOption = "identity"
+
+    def fields(self) -> dict[str, Any]:
+        """Those that QuantizedConvWorkload adds."""
+        return {
+            "y_dtype": values.optional_dtype(self.y_dtype, "--y-dtype"),
+            "bias": values.optional_dtype(self.bias, "--bias", ("int32", "float32")),
+            "residual": values.optional_dtype(self.residual, "--residual"),
+            "activation": values.activation(self.activation),
+        }
