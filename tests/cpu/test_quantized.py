@@ -142,19 +142,19 @@ def test_ties_go_to_even_before_the_zero_point_and_extremes_saturate(isa, y_dtyp
     assert y.ravel().tolist() == [7, 9, 9, 7, 5, *large, highest, lowest, highest, lowest, lowest]
 
 
-@pytest.mark.parametrize(
-    "case", [STEM.but(x=(1, 3, 224, 224)), GROUPS_OF_4.but(x=(1, 128, 56, 56)), DEPTHWISE.but(x=(1, 80, 56, 56))]
-)
+@pytest.mark.parametrize("case", [STEM, GROUPS_OF_4, DEPTHWISE, BASE.but(x=(1, 32, 56, 56), layout="contiguous")])
 def test_only_the_unfused_workspace_grows_with_the_batch(case):
-    function, (x, *rest), named = draw_call(case)
+    function, (x, w, bias), named = draw_call(case)
 
     def workspace(algorithm, batch):
-        with dk.config(threads=1):
-            return dk.plan(function, np.repeat(x, batch, 0), *rest, **named, algorithm=algorithm).workspace_bytes
+        with dk.config(threads=4):
+            return dk.plan(
+                function, np.repeat(x, batch, 0), dk.pack(w), bias, **named, algorithm=algorithm
+            ).workspace_bytes
 
     for algorithm in ("direct", "implicit_gemm"):
         assert workspace(algorithm, 1) == workspace(algorithm, 50)
-    assert workspace("gemm", 50) > 25 * workspace("gemm", 1)
+    assert workspace("gemm", 50) > 5 * workspace("gemm", 1)
 
 
 @pytest.mark.parametrize(

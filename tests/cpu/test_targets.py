@@ -14,26 +14,40 @@ from dnnkit.backends.cpu.compiler import compile_module
 from dnnkit.backends.cpu.linker import link
 from dnnkit.backends.cpu.scheduler import Scheduler
 from dnnkit.backends.cpu.values import F32
-from dnnkit.core.dtypes import DTYPES
+from dnnkit.core.dtypes import ALL_DTYPES, DTYPES
 from dnnkit.ops.conv.cpu import tiled
 from dnnkit.ops.conv.cpu.layer import Layer
+from dnnkit.ops.quantized.cpu import kernel as integer
+from tests.quantized_cases import CASES, draw_call
 
 ROOT = Path(__file__).parents[2]
 EMULATED_PYTHON = Path(os.environ.get("EMULATOR", ROOT / ".venv/emulator")) / "python"
 TARGETS = [target for family in targets.FAMILIES.values() for target in family]
 
 
-@pytest.mark.parametrize("target", TARGETS, ids=lambda target: f"{target.architecture}-{target.name}")
-@pytest.mark.parametrize(
-    ("dtype", "activation"), [("float16", "gelu"), ("bfloat16", "mish"), ("float32", "tanh"), ("float64", "power")]
-)
-def test_no_kernel_has_an_undefined_symbol(target, dtype, activation):
+def targets_of(dtype):
+    chosen = [target for target in TARGETS if target.serves(ALL_DTYPES[dtype])]
+    return [pytest.param(target, dtype, id=f"{target.architecture}-{target.name}-{dtype}") for target in chosen]
+
+
+@pytest.mark.parametrize(("target", "dtype"), [each for dtype in DTYPES for each in targets_of(dtype)])
+def test_no_kernel_has_an_undefined_symbol(target, dtype):
+    activation = {"float16": "gelu", "bfloat16": "mish", "float32": "tanh", "float64": "power"}[dtype]
     x, w = (np.ones(shape, DTYPES[dtype].numpy) for shape in ((1, 6, 5, 5), (6, 6, 3, 3)))
     problem = dk.plan(dk.conv, x, w, padding=1, activation=activation, algorithm="reference").problem
-    layer = Layer.of(problem)._replace(target=target._replace(bfloat16_dot=target.bfloat16_dot and dtype == "bfloat16"))
+    layer = Layer.of(problem)._replace(target=target)
     dense = next(tiled.kernels(layer, patches=False))
     for kernel in (dense, dense.packing(problem.w)):
         assert b"kernel=" in code.build(kernel)  # which links it
+
+
+@pytest.mark.parametrize(("target", "dtype"), targets_of("uint8"))
+def test_no_integer_kernel_has_an_undefined_symbol(target, dtype, monkeypatch):
+    monkeypatch.setattr(targets, "current", lambda dtype: target)
+    for name in ("groups_residual", "saturating_with_outliers", "to_float16"):
+        function, arrays, named = draw_call(CASES[name].but(residual=None))
+        problem = dk.plan(function, *arrays, **named, algorithm="reference").problem
+        assert b"kernel=" in code.build(integer.kernels(problem, patches=True)[-1])
 
 
 @pytest.mark.parametrize("architecture", targets.FAMILIES)

@@ -6,6 +6,7 @@ import numpy as np
 
 import dnnkit as dk
 from dnnkit.backends.cpu import targets
+from tests import quantized_cases
 from tests.conv_cases import BASE, CASES, check
 
 print(platform.machine())
@@ -20,6 +21,9 @@ with dk.config(threads=3):
         check(CASES[name], algorithm="direct")
     with dk.config(max_isa="portable"):
         check(CASES["dense_float16"], algorithm="direct")
+        quantized_cases.check(quantized_cases.CASES["groups_signed"])
+    for name in ("stem_residual", "groups_unsigned_weights", "saturating_with_outliers"):
+        quantized_cases.check(quantized_cases.CASES[name])
 
 x, w = np.ones((1, 1, 1), np.float32), np.full((1, 1, 1), 1e-40, np.float32)
 with dk.config(flush_subnormals=True):

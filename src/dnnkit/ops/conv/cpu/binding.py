@@ -1,5 +1,6 @@
 """From a kernel's work to a Kernel that the dispatcher can run: threads, workspace and packed weights."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -61,11 +62,16 @@ def offers(
     settings: Settings,
     kernels: Iterable[ConvKernel],
     finish: Finish = lambda launch, connect: connect(launch),
+    *,
+    steady: bool = False,
 ) -> list[Candidate]:
-    return [candidate for kernel in kernels if (candidate := _offer(problem, settings, kernel, finish))]
+    """A `steady` workspace has room for every thread that is allowed, however few the problem needs."""
+    return [candidate for kernel in kernels if (candidate := _offer(problem, settings, kernel, finish, steady))]
 
 
-def _offer(problem: ConvProblem, settings: Settings, kernel: ConvKernel, finish: Finish) -> Candidate | None:
+def _offer(
+    problem: ConvProblem, settings: Settings, kernel: ConvKernel, finish: Finish, steady: bool
+) -> Candidate | None:
     weights, cycles, alone = kernel.packing(problem.w), kernel.cycles(problem), kernel.work(problem, 1)
     scratch, packed_bytes = alone.scratch_bytes, 0
     if weights and not problem.w.packed:
@@ -74,11 +80,14 @@ def _offer(problem: ConvProblem, settings: Settings, kernel: ConvKernel, finish:
     fixed_bytes = packed_bytes + alone.shared_bytes
 
     def build() -> Any:
-        threads = threads_for(cycles)
+        allowed = threads_for(math.inf)
         if settings.workspace_limit is not None and scratch:
-            threads = min(threads, (settings.workspace_limit - fixed_bytes) // scratch)
+            allowed = min(allowed, (settings.workspace_limit - fixed_bytes) // scratch)
+        threads = min(allowed, threads_for(cycles))
         work, arguments = kernel.work(problem, threads), layer_arguments(problem)
         launch = Launch(work._replace(arguments={**arguments, **work.arguments}), len(ARRAYS), threads, settings)
+        if steady:
+            launch.scratch_bytes = work.shared_bytes + allowed * work.scratch_bytes
         if weights is None:
             return finish(launch, _with_plain_weights)
         packer = weights.packer(arguments, threads, settings)

@@ -5,7 +5,7 @@ ones, requantizing costs half as much again.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dnnkit.backends.cpu.gemm_tile import BroadcastTile, most_rows, operand_type
 from dnnkit.backends.cpu.kernel import KernelBuilder
@@ -26,6 +26,8 @@ from dnnkit.ops.quantized.cpu import requantize
 from dnnkit.ops.quantized.cpu.saturating_tile import SaturatingTile
 from dnnkit.ops.quantized.cpu.weights import IntegerWeights
 from dnnkit.ops.quantized.problem import SATURATING_RUN, Quantization, QuantizedProblem
+
+_ENDLESS = 1 << 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,9 +50,18 @@ class IntegerTiled(Tiled):
     def _ends(self, b: KernelBuilder, destination: Destination, block: Value, outputs: int) -> Ends:
         return requantize.IntegerEnds(b, self.blocking, self.weights, destination, block, outputs, self.result)
 
+    # The cost and the scratch are those of an endless batch, so one variant and one workspace serve every batch size.
+
+    def cycles(self, problem: ConvProblem) -> float:
+        return super().cycles(_endless(problem)) / _ENDLESS * problem.batch
+
     def work(self, problem: ConvProblem, threads: int) -> Work:
-        work = super().work(problem, threads)
-        return work._replace(arguments={**work.arguments, **requantize.UNBOUND})
+        work, scratch = super().work(problem, threads), super().work(_endless(problem), 1).scratch
+        return work._replace(arguments={**work.arguments, **requantize.UNBOUND}, scratch=scratch)
+
+
+def _endless(problem: ConvProblem) -> ConvProblem:
+    return replace(problem, x=replace(problem.x, shape=(_ENDLESS, *problem.x.shape[1:])))
 
 
 def _blockings(layer: Layer, *, saturating: bool) -> Iterator[Blocking]:
@@ -89,4 +100,4 @@ def candidates(problem: QuantizedProblem, settings: Settings, kernels: list[Inte
 
         return OpenKernel(bind, connect(launch).workspace_bytes)
 
-    return offers(problem, settings, kernels, finish)
+    return offers(problem, settings, kernels, finish, steady=True)
