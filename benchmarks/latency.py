@@ -1,8 +1,9 @@
 """What a call costs beside its kernel: the import, the first call of a layer, and a repeated call.
 
-Run it as `python benchmarks/latency.py`. It measures the CPU; `dnnkit profile` gives the launch cost on a GPU.
+Run it as `python benchmarks/latency.py` for the CPU, or with `cuda` after that for a GPU.
 """
 
+import functools
 import os
 import statistics
 import subprocess
@@ -77,7 +78,29 @@ def repeated_calls(library, wrap):
         print(f"{library + ' ' + name:24}{1e6 * seconds:8.1f} us")
 
 
-if __name__ == "__main__":
+def on_gpu():
+    """float16 at batch 32. The first line's first call also starts Triton."""
+    import torch
+
+    from dnnkit.backends.gpu.timing import launch_seconds
+
+    torch.backends.cudnn.benchmark = True
+    print(f"{'':24}{'first call, s':>14}{'dk.conv, us':>13}{'F.conv2d without bias, us':>27}")
+    for name, (c, k, image, window, stride, groups) in LAYERS.items():
+        shapes = (32, c, image, image), (k, c // groups, window, window)
+        x, w = (dk.channels_last(torch.ones(shape, dtype=torch.float16, device="cuda")) for shape in shapes)
+        geometry = {"stride": stride, "padding": window // 2, "groups": groups}
+        ours = functools.partial(dk.conv, x, dk.pack(w), w.new_ones(k), activation="relu", **geometry)
+        sides = ours, functools.partial(torch.nn.functional.conv2d, x, w, **geometry)
+        first = timeit.timeit(ours, number=1)
+        host = np.median([[launch_seconds(side) for side in sides] for _ in range(5)], axis=0) * 1e6
+        print(f"{name:24}{first:14.2f}{host[0]:13.1f}{host[1]:27.1f}")
+
+
+if __name__ == "__main__" and sys.argv[1:] == ["cuda"]:
+    with tempfile.TemporaryDirectory() as os.environ["TRITON_CACHE_DIR"]:
+        on_gpu()
+elif __name__ == "__main__":
     first_calls()
     repeated_calls("NumPy", np.asarray)
     try:
