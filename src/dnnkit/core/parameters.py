@@ -15,6 +15,11 @@ _PLAIN = (float, int, type(None))
 
 def _on_host(value: Any) -> np.ndarray:
     """An array on a GPU is waited for and copied. What is no array of numbers becomes one of objects."""
+    if is_tensor(value):
+        try:
+            return value.numpy()  # which serves most tensors, at a third of the cost
+        except (TypeError, RuntimeError):
+            pass
     try:
         native = foreign.adopt("a parameter", value)
         return to_numpy(native) if is_tensor(native) else np.asarray(native)
@@ -50,6 +55,8 @@ def _numbers(name: str, value: Any, kinds: str, wanted: str, lengths: dict[int, 
 
 def scales(name: str, value: Any, lengths: dict[int, str] | None = None, dtype: DType = FLOAT32) -> np.ndarray:
     """As a vector of that type. `lengths` are those allowed beside 1, each with what it counts."""
+    if type(value) is float and 1e-37 < value < 1e38:  # the usual scale, which may be new on every call
+        return np.array([value], dtype.numpy)
     given = _numbers(name, value, "fiu", "a positive number", lengths or {})
     with np.errstate(over="ignore"):
         rounded = given.astype(dtype.numpy)
@@ -60,9 +67,10 @@ def scales(name: str, value: Any, lengths: dict[int, str] | None = None, dtype: 
 
 def zero_points(name: str, value: Any, dtype: DType, lengths: dict[int, str] | None = None) -> np.ndarray:
     """As a vector of int32. That of a floating type is 0."""
-    given, (lowest, highest) = _numbers(name, value, "iu", "an integer", lengths or {}), (0, 0)
-    if dtype.is_integer:
-        lowest, highest = dtype.limits
+    lowest, highest = dtype.limits if dtype.is_integer else (0, 0)
+    if type(value) is int and lowest <= value <= highest:
+        return np.array([value], np.int32)
+    given = _numbers(name, value, "iu", "an integer", lengths or {})
     if not (good := (given >= lowest) & (given <= highest)).all():
         raise InvalidArgument(f"{name} must be from {lowest} to {highest} for {dtype}, got {given[~good][0]}")
     return given.astype(np.int32)

@@ -16,7 +16,7 @@ class Plan:
     """The cheapest way to repeat a call. It takes the arrays that it was planned with, in the same places.
 
     It keeps none of them, it freezes the settings, and any number of threads may call it at once. Of scales and zero
-    points it keeps a copy, which a call may replace by name.
+    points it keeps a copy, which a call may replace by giving them as the function takes them.
     """
 
     def __init__(
@@ -39,10 +39,14 @@ class Plan:
         self._runner, self._values = runner, dict(zip(primitive.parameters, map(snapshot, values)))
         self._places = {name: index for index, name in enumerate(primitive.arrays)}
         # For each number of positional arrays that the function takes, the Nones that complete them.
-        self._rest = {n: [None] * (len(arrays) - n) for n in range(primitive.positional_arrays + 1)}
+        self._positional = primitive.positional
+        self._positional_arrays = sum(name in self._places for name in self._positional)
+        self._rest = {n: [None] * (len(arrays) - n) for n in range(self._positional_arrays + 1)}
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
         values, run = self._values, self._run
+        if self._positional_arrays < len(positional) <= len(self._positional):
+            positional, named = (), self._by_name(positional, named)
         try:
             arrays = [*positional, *self._rest[len(positional)]]
             for name in named:
@@ -65,6 +69,12 @@ class Plan:
 
     def __repr__(self) -> str:
         return f"<dnnkit.Plan {self.problem.command_line()}: {self.algorithm} {self.variant}>"
+
+    def _by_name(self, positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+        placed = dict(zip(self._positional, positional))
+        if twice := placed.keys() & named.keys():
+            raise InvalidArgument(f"{min(twice)} was given both by position and by name")
+        return placed | named
 
     def _given(self) -> list[str]:
         return [name for name, spec in self._specs.items() if spec is not None]

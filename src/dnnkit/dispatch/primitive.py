@@ -1,5 +1,6 @@
 """A primitive and its plan cache: the path from a call's raw arguments to a Runner."""
 
+import itertools
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
@@ -40,9 +41,10 @@ class Primitive:
         PRIMITIVES[self.function] = self
 
     @property
-    def positional_arrays(self) -> int:
+    def positional(self) -> tuple[str, ...]:
+        """The arrays, and then the parameters, that the function takes by position before any option."""
         code = self.function.__code__
-        return sum(name in self.arrays for name in code.co_varnames[: code.co_argcount])
+        return tuple(itertools.takewhile(lambda name: name not in self.options, code.co_varnames[: code.co_argcount]))
 
     def call(self, arrays: tuple[Any, ...], options: tuple[Any, ...], values: tuple[Any, ...] = ()) -> Any:
         # The options' types are in the key because 1, 1.0 and True are equal, and only one is a stride.
@@ -107,7 +109,7 @@ class Primitive:
             variant = candidate.variant
             kernel = candidate.build() if problem.out.size else self._kernel_of(lambda *anything: None)
         if arrays[-1] is None:
-            order = getattr(problem, "out_order", None) or describe(self.arrays[0], arrays[0]).order
+            order = getattr(problem, "out_order", describe(self.arrays[0], arrays[0]).order)
             return Allocating(problem, name, variant, kernel, arrays[0], order)
         return Writing(problem, name, variant, kernel, arrays[-1], specs, self.may_be_out)
 
