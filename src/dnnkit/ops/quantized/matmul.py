@@ -37,7 +37,7 @@ def quantized_matmul(
     """`a @ b` on codes, with the shapes of `numpy.matmul` and the arithmetic of `dk.quantized_conv`, in C order.
 
     a_scale, a_zero_point: one value each, and required.
-    b_scale, b_zero_point: one value, or one for each column of `b`. The scale is required; the zero point is 0 if not given.
+    b_scale, b_zero_point: one value, or one for each column of `b`. Only the scale is required.
     bias: one value for each column; int32, in units of a_scale * b_scale, or float32.
     x_scale, x_zero_point, w_scale, w_zero_point: the same four under the names that `dk.quantized_conv` gives them.
     """
