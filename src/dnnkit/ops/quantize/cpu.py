@@ -89,10 +89,10 @@ class Convert(NamedTuple):
             stored = [b.resize(x.read(b, 0, column, count), lanes) for column in columns]
             scales, zero_points = zip(*(parameters(column, count) for column in columns))
             if self.out.is_integer:
-                results = self._quantized(b, stored, scales, zero_points)
+                out.write(b, b.resize(self._quantized(b, stored, scales, zero_points), count * vectors), 0, first)
             else:
-                results = b.concatenate([self._dequantized(b, *each) for each in zip(stored, scales, zero_points)])
-            out.write(b, b.resize(results, count * vectors), 0, first)
+                for column, *each in zip(columns, stored, scales, zero_points):
+                    out.write(b, b.resize(self._dequantized(b, *each), count), 0, column)
 
         for long_enough in b.either(length >= lanes):
             if not long_enough:
