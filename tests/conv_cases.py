@@ -52,6 +52,8 @@ CASES = {
     "pointwise_padded": BASE.but(w=(64, 32, 1, 1)),
     "stem": BASE.but(x=(2, 3, 22, 20), w=(64, 3, 7, 7), padding=3, stride=2),
     "stem_odd_image": BASE.but(x=(1, 3, 15, 17), w=(32, 3, 3, 3), stride=2),
+    "stem_with_rows_apart": BASE.but(x=(1, 3, 15, 17), w=(32, 3, 2, 3), stride=(2, 1)),
+    "stem_with_columns_apart": BASE.but(x=(1, 3, 15, 17), w=(32, 3, 3, 2), stride=(1, 2), dilation=2),
     "no_padding": BASE.but(padding="valid"),
     "unequal_strides": BASE.but(stride=(2, 3)),
     "unequal_padding": BASE.but(padding=[(0, 2), (3, 1)]),

@@ -79,6 +79,13 @@ def _blockings(layer: Layer, *, saturating: bool) -> Iterator[Blocking]:
         yield Blocking(tile, dense.step_inputs, most_rows(target, dense.step_inputs), *shape, sharing)
 
 
+def _columns_follow_on(layer: Layer, unfolded: tuple[bool, ...] | None) -> bool:
+    """Whether the taps of one row lie side by side once staged. The taps of another unfolded axis would part them."""
+    assert unfolded
+    others = any(apart and window.taps > 1 for apart, window in zip(unfolded[:2], layer.windows))
+    return unfolded[2] or (layer.windows[2].dilation == 1 and not others)
+
+
 def kernels(problem: QuantizedProblem, *, patches: bool, kind: type[IntegerTiled] = IntegerTiled) -> list[IntegerTiled]:
     layer, saturating = Layer.of(problem), problem.accumulate == "int16"
     result = "sums" if not problem.requantizes else "rounded once" if problem.rounds_once else "real"
@@ -87,7 +94,7 @@ def kernels(problem: QuantizedProblem, *, patches: bool, kind: type[IntegerTiled
         unfolded = unfolding(layer, blocking, patches=patches)
         # Where inputs do not fill whole steps, as in a stem, a step runs on into the next tap instead of being padded.
         runs_on = saturating or (layer.groups == 1 and blocking.reads_past_inputs)
-        merged = 0 if not runs_on else 3 if patches else int(layer.windows[2].dilation == 1)
+        merged = 0 if not runs_on else 3 if patches else int(_columns_follow_on(layer, unfolded))
         found.append(kind(layer, blocking, unfolded, merged, result=result, outlier_bits=outlier_bits))
     return found
 
