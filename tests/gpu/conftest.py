@@ -16,11 +16,13 @@ else:
 
 @pytest.fixture(autouse=True)
 def _gpu(monkeypatch):
-    from dnnkit.ops.conv.api import CONV
+    from dnnkit.dispatch.primitive import PRIMITIVES
     from tests.gpu import device, interpreter
 
     if not device.HAS_CARD:
         interpreter.install(monkeypatch)
-    CONV.runners.clear()
+    for primitive in PRIMITIVES.values():
+        primitive.runners.clear()
     yield
-    CONV.runners.clear()
+    for primitive in PRIMITIVES.values():
+        primitive.runners.clear()

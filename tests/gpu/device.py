@@ -28,7 +28,8 @@ def place(values, layout):
     storage = torch.from_numpy(storage.view(np.uint8)).view(getattr(torch, values.dtype.name))
     start = 0
     if HAS_CARD:
-        storage, start = torch.nn.functional.pad(storage, (_MARGIN, _MARGIN), value=np.nan).cuda(), _MARGIN
+        poison = np.nan if storage.is_floating_point() else 85
+        storage, start = torch.nn.functional.pad(storage, (_MARGIN, _MARGIN), value=poison).cuda(), _MARGIN
     return storage.as_strided(view.shape, [stride // view.itemsize for stride in view.strides], start), storage
 
 

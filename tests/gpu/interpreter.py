@@ -14,6 +14,7 @@ from dnnkit.backends.gpu.arguments import Pointer, Scalar, map_leaves
 from dnnkit.core.arrays import describe, is_tensor, unpacked
 from dnnkit.core.spec import Device
 from dnnkit.dispatch import primitive
+from dnnkit.ops.quantized.gpu import table
 
 # An A100 cut down, so that small problems get the large tiles. The interpreter cannot run what is Hopper's alone.
 CARD = card.Card(0, "cuda", 80, multiprocessors=1, shared_bytes=163 << 10)
@@ -26,6 +27,10 @@ def install(monkeypatch):
     monkeypatch.setattr(card, "_detect", lambda index: CARD)
     monkeypatch.setattr(launch, "CudaLauncher", Launcher)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 0, raising=False)
+    monkeypatch.setattr(card.Card, "runs_ptx", False)
+    monkeypatch.setattr(table, "_upload", lambda words, card: torch.from_numpy(words))
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda self, stream: None)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda index=None: SimpleNamespace(synchronize=lambda: None))
 
     # The arguments arrive converted, and constants must stay constants.
     monkeypatch.setattr(interpreter, "_implicit_cvt", lambda argument: argument)
@@ -34,6 +39,9 @@ def install(monkeypatch):
     monkeypatch.setattr(interpreter, "_patch_lang", _patch_language)
     monkeypatch.setattr(interpreter.InterpreterBuilder, "create_dot", _dot)
     monkeypatch.setattr(interpreter.InterpreterBuilder, "create_splat", _splat)
+    monkeypatch.setattr(interpreter.InterpreterBuilder, "create_fp_trunc", _narrow)
+    # A card's plain maximum passes over NaN, and the interpreter's would keep it.
+    monkeypatch.setattr(interpreter.InterpreterBuilder, "create_maxnumf", lambda s, a, b: s.binary_op(a, b, np.fmax))
     # Its checks for overflow are most of the cost of integer arithmetic, and report nothing outside its debug mode.
     builder = interpreter.interpreter_builder
     monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
@@ -77,6 +85,13 @@ def _dot(self, a, b, sums, *options):
     left, right = (t.data.view(ml_dtypes.bfloat16) if t.dtype.scalar == tl.bfloat16 else t.data for t in (a, b))
     kind = sums.data.dtype
     return interpreter.TensorHandle(left.astype(kind) @ right.astype(kind) + sums.data, sums.dtype.scalar)
+
+
+def _narrow(self, value, kind):
+    """The interpreter would cut float32 short to make bfloat16, where a card rounds it."""
+    if kind.scalar != tl.bfloat16:
+        return self.cast_impl(value, kind)
+    return interpreter.TensorHandle(value.data.astype(ml_dtypes.bfloat16).view(np.uint16), kind.scalar)
 
 
 def _splat(self, block, scalar):

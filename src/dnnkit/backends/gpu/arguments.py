@@ -15,6 +15,7 @@ from typing import Any
 from dnnkit.core.dtypes import DType
 
 TRITON_TYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
+TRITON_TYPES |= {"uint8": "u8", "int8": "i8", "int32": "i32"}
 
 VECTOR_BYTES = 16  # the widest load
 

@@ -29,6 +29,10 @@ class Card:
         """As fast as its float32 units, which is so only for NVIDIA's data-centre chips."""
         return self.architecture in (80, 90)
 
+    @property
+    def runs_ptx(self) -> bool:
+        return self.backend == "cuda"
+
     def why_not(self) -> str | None:
         if 0 < self.generation < 8:
             return f"needs an NVIDIA card of at least sm_80, got sm_{self.architecture}"

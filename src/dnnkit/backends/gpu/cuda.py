@@ -32,6 +32,7 @@ _SCRATCH_POINTERS = 8
 # From cuda.h.
 _FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8
 _LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION = 6
+_CAPTURE_MODE_RELAXED = 2
 _TENSOR_MAP_BYTES = 128
 _TENSOR_MAP_UINT16 = 1
 _INTERLEAVE_NONE, _SWIZZLE_128B, _L2_PROMOTION_128B, _FILL_ZEROS = 0, 3, 2, 0
@@ -140,6 +141,17 @@ class _EncodedMap:
         if status := self._replace() if self.address else self._encode():
             _check(status)
         self.address = address
+
+
+@contextmanager
+def beside_capture() -> Iterator[None]:
+    """Lets this thread use and wait for other streams while a graph is being captured."""
+    mode = c_int(_CAPTURE_MODE_RELAXED)
+    _check(_driver().cuThreadExchangeStreamCaptureMode(byref(mode)))
+    try:
+        yield
+    finally:
+        _driver().cuThreadExchangeStreamCaptureMode(byref(mode))
 
 
 def _innermost_first(kind: Any, values: Sequence[int]) -> Any:

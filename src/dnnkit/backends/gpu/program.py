@@ -25,6 +25,7 @@ class Program:
     count: int  # of instances to run
     warps: int
     stages: int = 1  # of Triton's software pipeline
+    fuses: bool = True  # whether a product and the addition of it may be rounded as one
 
     @property
     def ordered(self) -> tuple[Any, ...]:
@@ -33,7 +34,7 @@ class Program:
     @property
     def specialisation(self) -> tuple[Any, ...]:
         """All that the machine code depends on: programs that agree in it share one compiled kernel."""
-        return self.kernel, map_leaves(_without_value, self.ordered), self.warps, self.stages
+        return self.kernel, map_leaves(_without_value, self.ordered), self.warps, self.stages, self.fuses
 
     def compile(self, card: Card) -> Any:
         """Triton's CompiledKernel."""
@@ -60,7 +61,7 @@ def _without_value(argument: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=MOST_COMPILED)
-def _compile(card: Card, kernel: Any, arguments: tuple[Any, ...], warps: int, stages: int) -> Any:
+def _compile(card: Card, kernel: Any, arguments: tuple[Any, ...], warps: int, stages: int, fuses: bool) -> Any:
     types = map_leaves(lambda leaf: leaf.type if isinstance(leaf, _Parameter) else "constexpr", arguments)
     constants, hints = {}, {}
     for path, leaf in leaves(arguments):
@@ -77,5 +78,5 @@ def _compile(card: Card, kernel: Any, arguments: tuple[Any, ...], warps: int, st
     return triton.compile(
         source(kernel, dict(zip(kernel.arg_names, types)), constants, hints),
         target=GPUTarget(card.backend, card.architecture, card.warp_size),
-        options={"num_warps": warps, "num_stages": stages, "enable_fp_fusion": True},
+        options={"num_warps": warps, "num_stages": stages, "enable_fp_fusion": fuses},
     )

@@ -54,7 +54,12 @@ def offsets_at(view: View, outer: tl.tensor, position: tl.tuple, channel: tl.ten
 @triton.jit
 def load(view: View, offsets: tl.tensor, mask: tl.tensor) -> tl.tensor:
     """A tile, with zeros where `mask` is false."""
-    pointers, mask = tl.broadcast(view.start + offsets, mask)
+    return load_at(view, view.start + offsets, mask)
+
+
+@triton.jit
+def load_at(view: View, pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    pointers, mask = tl.broadcast(pointers, mask)
     if view.vectors:
         tile = tl.load(pointers, mask=mask, other=0.0)
     elif view.channels_inner:

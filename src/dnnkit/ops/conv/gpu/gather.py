@@ -149,7 +149,7 @@ def _gather_conv(
     bias = load_bias(layer.epilogue, channel[None, :], exists[None, :])
     sums = tl.zeros((PIXELS, FILTERS), SUM)
     for step in range((layer.taps * layer.group_inputs + DEPTH - 1) // DEPTH):
-        tap, depth, in_reduction = _reduction_block(layer, as_index(step, grid), DEPTH)
+        tap, depth, in_reduction = reduction_block(layer, as_index(step, grid), DEPTH)
         cells, inside = under_tap(layer.x, layer.axes, image, position, tap, live & in_reduction)
         inputs = views.load(layer.x, cells + (group * layer.group_inputs + depth) * layer.x.channel_step, inside)
         offsets = views.offsets_at(layer.w, channel[:, None], tap, depth)
@@ -163,7 +163,7 @@ def _gather_conv(
 
 
 @triton.jit
-def _reduction_block(layer: Layer, step: tl.tensor, DEPTH: tl.constexpr) -> tl.tuple:
+def reduction_block(layer: Layer, step: tl.tensor, DEPTH: tl.constexpr) -> tl.tuple:
     """The tap and the input channel of each column of a block, and whether the column exists."""
     lanes = tl.arange(0, DEPTH)[None, :]
     if layer.group_inputs % DEPTH == 0:

@@ -1,7 +1,7 @@
 """A convolution as its GPU kernels see it."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.epilogue import kernel_epilogue
@@ -13,6 +13,8 @@ from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.problem import ConvProblem
 
 X, W, BIAS, RESIDUAL, OUT = range(5)  # the slots of a call's addresses
+
+Problem = TypeVar("Problem", bound=ConvProblem)
 
 
 class Layer(NamedTuple):
@@ -63,7 +65,7 @@ def _offsets(problem: ConvProblem) -> list[int]:
     return [max(spec.size, spec.span[1] // spec.dtype.size) for spec in arrays]
 
 
-def flattened(problem: ConvProblem) -> ConvProblem:
+def flattened(problem: Problem) -> Problem:
     """A pointwise problem as one row of all its pixels, where every array allows that. Others are unchanged."""
     if not problem.pixels or any(a.window > 1 or a.stride > 1 or a.before or a.after for a in problem.axes):
         return problem

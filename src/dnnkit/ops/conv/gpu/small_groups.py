@@ -136,7 +136,7 @@ def _small_groups_conv(
         sums = _add_rows(layer, sums, weights, (image, column, channel), live, step, end)
         watched += sums[OPEN_ROWS - 1]
         complete = sums[OPEN_ROWS - 1].permute(1, 0, 2).reshape(COLUMNS, WARPS * SIDE)
-        sums = _aged(sums, zeros)
+        sums = aged(sums, zeros)
         position = (step - (OPEN_ROWS - 1), column)
         wanted = live & (position[0] >= first)
         if MAY_READ_OUT:
@@ -204,7 +204,7 @@ def _add_rows(
 
 
 @triton.jit
-def _aged(sums: tl.tuple, newest: tl.tensor) -> tl.tuple:
+def aged(sums: tl.tuple, newest: tl.tensor) -> tl.tuple:
     """The open rows one step later, without the oldest."""
     younger: tl.tuple = (newest,)
     for age in tl.static_range(len(sums) - 1):

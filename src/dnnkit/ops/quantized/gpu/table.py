@@ -1,0 +1,50 @@
+"""Keeping a call's scales and zero points on the card, for as long as any queued or captured kernel may read them."""
+
+import contextlib
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+
+from dnnkit.backends.gpu import cuda
+from dnnkit.backends.gpu.card import Card
+
+_captured: set["Table"] = set()  # A graph may be replayed for as long as the process lives.
+
+
+class Table:
+    def __init__(self, words: np.ndarray, card: Card) -> None:
+        self._tensor, self._index = _upload(words, card), card.index
+        self._streams: set[int] = set()
+
+    def address(self) -> int:
+        """For a launch on the current stream."""
+        if is_capturing(self._index):
+            _captured.add(self)
+        elif (stream := torch._C._cuda_getCurrentRawStream(self._index)) not in self._streams:
+            self._tensor.record_stream(torch.cuda.current_stream(self._index))
+            self._streams.add(stream)
+        return self._tensor.data_ptr()
+
+
+def is_capturing(index: int) -> bool:
+    if not torch._C._cuda_getCurrentRawStream(index):  # The default stream cannot be captured.
+        return False
+    with torch.cuda.device(index):
+        return torch.cuda.is_current_stream_capturing()
+
+
+def _upload(words: np.ndarray, card: Card) -> Any:
+    """On a stream of its own, so that it neither waits for the caller's work nor becomes part of a graph."""
+    current = torch.cuda.current_stream(card.index)
+    with cuda.beside_capture() if card.backend == "cuda" else contextlib.nullcontext():
+        side = next(stream for stream in _side_streams(card.index) if stream != current)
+        with torch.cuda.stream(side):
+            return torch.from_numpy(words).to(side.device)
+
+
+@functools.cache
+def _side_streams(index: int) -> tuple[Any, Any]:
+    """Two, because PyTorch takes streams from a pool, and may have given one of them to the caller."""
+    return torch.cuda.Stream(index, priority=-1), torch.cuda.Stream(index, priority=-1)
