@@ -12,7 +12,9 @@ from dnnkit.core.arrays import to_numpy
 from dnnkit.dispatch.algorithm import Algorithm, Candidate, Kernel
 from dnnkit.ops.conv import reference
 from dnnkit.ops.conv.api import CONV
+from dnnkit.profiler import peers
 from dnnkit.profiler.benches import cpu
+from dnnkit.profiler.peers import isa
 
 
 @dataclass
@@ -41,6 +43,15 @@ def dnnkit(capsys):
 def brief_timing(monkeypatch):
     for duration in ("WARM_UP", "TURN", "PROBE", "LONGEST_SETTLING"):
         monkeypatch.setattr(cpu, duration, 0)
+
+
+@pytest.fixture(autouse=True)
+def untouched_process(monkeypatch):
+    """Racing a peer sets variables, PyTorch's threads and malloc's policy, which other tests must not inherit."""
+    monkeypatch.setattr(isa, "X86_CEILINGS", dict.fromkeys(isa.X86_CEILINGS, ()))
+    if not peers.why_missing("torch"):
+        monkeypatch.setattr("dnnkit.profiler.peers.pytorch._keep_freed_memory", lambda: None)
+        monkeypatch.setattr("torch.set_num_threads", lambda count: None)
 
 
 @pytest.fixture

@@ -60,6 +60,7 @@ def test_listing_needs_no_device_and_spells_the_problem_out(dnnkit, flags, print
     assert printed in dnnkit(f"{SMALL} {flags} --list").out
 
 
+CODES = "profile quantized_conv --input 1,8,6,6 --weight 8,8,3,3"
 BAD_LINES = {
     "": "give a command",
     "frobnicate": "frobnicate",
@@ -96,6 +97,25 @@ BAD_LINES = {
     f"{SMALL} --batch-size 0": "--batch-size",
     f"{SMALL} --json --csv": "--csv",
     f"{SMALL} --dtype '[/bold]\x1b[2J\n'": "[/bold]\\x1b[2J\\n",
+    f"{CODES} --x-dtype float32": "--x-dtype",
+    f"{CODES} --x-zero-point 256": "x_zero_point",
+    f"{CODES} --w-zero-point 128": "w_zero_point",
+    f"{CODES} --bias int8": "--bias",
+    f"{CODES} --y-dtype int4": "'int4'",
+    f"{CODES} --x-dtype int8 --accumulate int16": "accumulate",
+    "profile integer_conv --input 1,70000,1 --weight 1,70000,1": "could pass int32",
+    "profile quantized_matmul --input 4,5 --weight 6,7": "5 columns",
+    "profile quantize --input 4,5 --axis 2": "axis",
+    "profile dequantize --input 4,5 --x-dtype float32": "--x-dtype",
+    "profile im2col --input 1,8,6,6,6 --window 3,3": "window",
+    "profile im2col --input 8 --window 3": "(8,)",
+    "profile im2col --input 1,8,6 --window 3 --dtype uint8 --pad-value -1": "pad_value",
+    "profile im2col --input 1,8,6 --window 3 --pad-value nan": "pad_value",
+    "profile col2im --input 1,8,6 --window 3 --groups 3 --layout group_first": "groups=3",
+    "profile col2im-layers --order rows": "'rows'",
+    "profile resnet50 --x-zero-point 3": "--dtype int8",
+    "profile fbgemm-im2col --accumulate int8": "'int8'",
+    "profile fbgemm-im2col --breakdown --device cuda": "--breakdown",
     "profile resnet50 --match depthwise": "'depthwise'",
     "profile resnet50 --match '('": "regular expression",
 }

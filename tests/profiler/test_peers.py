@@ -26,14 +26,11 @@ PROBLEMS = {
 
 
 @pytest.fixture(params=peers.having("conv", CPU))
-def peer(request, monkeypatch, algorithms):
-    """The name of an installed peer. The process's settings are left as they were for other tests."""
+def peer(request, algorithms):
+    """The name of an installed peer."""
     if remedy := peers.why_missing(request.param):
         pytest.skip(remedy)
     algorithms(direct=right)
-    if request.param == "torch":
-        monkeypatch.setattr("dnnkit.profiler.peers.pytorch._keep_freed_memory", lambda: None)
-        monkeypatch.setattr("torch.set_num_threads", lambda count: None)
     return request.param
 
 

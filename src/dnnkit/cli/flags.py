@@ -9,13 +9,19 @@ from dnnkit.cli import values
 from dnnkit.cli.running import RunOptions
 from dnnkit.core.dtypes import DTYPES, INT8
 from dnnkit.profiler.data import LAYOUTS
-from dnnkit.profiler.primitives.quantized import UNSATURATING_WEIGHTS
+from dnnkit.profiler.primitives import im2col
+from dnnkit.profiler.primitives.codes import UNSATURATING_WEIGHTS
 
-CODE_NAMES = ("uint8", "int8")
+CODE_TYPES = ("uint8", "int8")
+INTEGER_TYPES = (*CODE_TYPES, "int32")
+PATCH_TYPES = (*DTYPES, *CODE_TYPES)
 
 InputOption = Annotated[str, Option("--input", metavar="SHAPE", help="N,C and 1 to 3 spatial sizes.")]
 DTypeOption = Annotated[str, Option(metavar="NAME", help=f"{', '.join(DTYPES)}.")]
-CodeOption = Annotated[str, Option(metavar="NAME", help=f"{', '.join(CODE_NAMES)}.")]
+CodeOption = Annotated[str, Option(metavar="NAME", help=f"{', '.join(CODE_TYPES)}.")]
+IntegerOption = Annotated[str, Option(metavar="NAME", help=f"{', '.join(INTEGER_TYPES)}.")]
+PatchTypeOption = Annotated[str, Option(metavar="NAME", help=f"{', '.join(PATCH_TYPES)}.")]
+OrderOption = Annotated[str, Option(metavar="NAME", help="gemm, with the channel fastest, or PyTorch's unfold.")]
 ZeroPointOption = Annotated[int, Option(metavar="CODE", help="The code that stands for 0.")]
 LayoutOption = Annotated[str, Option(metavar="NAME", help=f"{', '.join(LAYOUTS)}.")]
 ActivationOption = Annotated[str, Option(metavar="NAME", help="With any parameters after colons: leaky_relu:0.2.")]
@@ -68,10 +74,10 @@ class CodeFlags:
     accumulate: Annotated[str, Option(metavar="NAME", help="int32, or int16 for FBGEMM's saturating sums.")] = "int32"
 
     def fields(self, options: RunOptions) -> dict[str, Any]:
-        """Those that IntegerConvWorkload adds."""
-        w_dtype = values.dtype(self.w_dtype, "--w-dtype", CODE_NAMES)
+        """Those of an IntegerProduct."""
+        w_dtype = values.dtype(self.w_dtype, "--w-dtype", CODE_TYPES)
         return {
-            "x_dtype": values.dtype(self.x_dtype, "--x-dtype", CODE_NAMES),
+            "x_dtype": values.dtype(self.x_dtype, "--x-dtype", CODE_TYPES),
             "w_dtype": w_dtype,
             "x_zero_point": self.x_zero_point,
             "w_zero_point": self.w_zero_point,
@@ -88,10 +94,44 @@ class RequantizeFlags:
     activation: ActivationOption = "identity"
 
     def fields(self) -> dict[str, Any]:
-        """Those that QuantizedConvWorkload adds."""
+        """Those that a RequantizedProduct adds."""
         return {
             "y_dtype": values.optional_dtype(self.y_dtype, "--y-dtype"),
             "bias": values.optional_dtype(self.bias, "--bias", ("int32", "float32")),
             "residual": values.optional_dtype(self.residual, "--residual"),
             "activation": values.activation(self.activation),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConversionFlags:
+    input_shape: Annotated[str, Option("--input", metavar="SHAPE", help="Any sizes.")]
+    axis: Annotated[int | None, Option(metavar="N", help="Give each index along it a scale and a zero point.")] = None
+    layout: LayoutOption = "channels_last"
+
+    def fields(self, options: RunOptions) -> dict[str, Any]:
+        """Those of a Conversion, but for its types."""
+        shape = options.batched(values.shape("--input", self.input_shape)) if self.input_shape else ()
+        return {"input": shape, "axis": self.axis, "layout": self.layout, "device": values.device(options.device)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchFlags(GeometryFlags):
+    input_shape: InputOption
+    window: Annotated[str, Option(metavar="N,..", help="One size for all axes, or one for each.")]
+    order: OrderOption = "gemm"
+    dtype: PatchTypeOption = "float32"
+    layout: Annotated[str, Option(metavar="NAME", help=f"The image's: {', '.join(im2col.LAYOUTS)}.")] = "channels_last"
+
+    def fields(self, options: RunOptions) -> dict[str, Any]:
+        """Those of a PatchWorkload."""
+        shape = options.batched(values.shape("--input", self.input_shape))
+        window, rank = values.numbers("--window", self.window, int), len(shape) - 2
+        return self.geometry(rank) | {
+            "input": shape,
+            "window": window * rank if len(window) == 1 else window,
+            "order": self.order,
+            "dtype": values.dtype(self.dtype, allowed=PATCH_TYPES),
+            "layout": self.layout,
+            "device": values.device(options.device),
         }

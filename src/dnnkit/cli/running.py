@@ -22,23 +22,25 @@ from dnnkit.profiler.reports.tables import ListReport, TableReport
 from dnnkit.profiler.reports.terminal import Terminal
 from dnnkit.profiler.workload import Layer
 
-_option = functools.partial(typer.Option, rich_help_panel="Measuring and reporting")
+run_option = functools.partial(typer.Option, rich_help_panel="Measuring and reporting")
+AlgorithmOption = Annotated[str, run_option(metavar="NAMES", help="auto, all, or names with commas.")]
+ThreadsOption = Annotated[int | None, run_option(metavar="N", help="CPU threads, for every side.")]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    algorithm: Annotated[str, _option(metavar="NAMES", help="auto, all, or names with commas.")] = "auto"
+    algorithm: AlgorithmOption = "auto"
     against: Annotated[
-        str | None, _option(metavar="PEERS", help=f"Race peers: all, or some of {', '.join(peers.LIBRARIES)}.")
+        str | None, run_option(metavar="PEERS", help=f"Race peers: all, or some of {', '.join(peers.LIBRARIES)}.")
     ] = None
-    device: Annotated[str, _option(metavar="NAME", help="cpu, cuda or cuda:N.")] = "cpu"
-    threads: Annotated[int | None, _option(metavar="N", help="CPU threads, for every side.")] = None
-    batch_size: Annotated[int | None, _option(metavar="N", help="Replace the batch size.")] = None
-    cold: Annotated[bool, _option("--cold", help="Flush the caches before each timed call.")] = False
-    no_time: Annotated[bool, _option("--no-time", help="Only verify.")] = False
-    list_only: Annotated[bool, _option("--list", help="Only parse, and list the problems.")] = False
-    as_json: Annotated[bool, _option("--json", help="Write one JSON object a line.")] = False
-    as_csv: Annotated[bool, _option("--csv", help="Write CSV.")] = False
+    device: Annotated[str, run_option(metavar="NAME", help="cpu, cuda or cuda:N.")] = "cpu"
+    threads: ThreadsOption = None
+    batch_size: Annotated[int | None, run_option(metavar="N", help="Replace the batch size.")] = None
+    cold: Annotated[bool, run_option("--cold", help="Flush the caches before each timed call.")] = False
+    no_time: Annotated[bool, run_option("--no-time", help="Only verify.")] = False
+    list_only: Annotated[bool, run_option("--list", help="Only parse, and list the problems.")] = False
+    as_json: Annotated[bool, run_option("--json", help="Write one JSON object a line.")] = False
+    as_csv: Annotated[bool, run_option("--csv", help="Write CSV.")] = False
 
     def __post_init__(self) -> None:
         if self.as_json and self.as_csv:
@@ -49,6 +51,12 @@ class RunOptions:
             checks.integer("--batch-size", self.batch_size, 1)
         for name in self.peer_names:
             checks.one_of("each of --against", name, peers.LIBRARIES)
+
+    def method(self, rivals: tuple[peers.Peer, ...]) -> Method:
+        return Method(algorithms=values.names(self.algorithm), peers=rivals, timed=not self.no_time, cold=self.cold)
+
+    def tables(self, heading: Sequence[str]) -> Report:
+        return TableReport(heading)
 
     def batched(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (self.batch_size or shape[0], *shape[1:])
@@ -62,7 +70,9 @@ class RunOptions:
 def profiling_command(make_layers: Callable[..., list[Layer]]) -> Callable[..., int]:
     """Turn `make_layers` into a command. A parameter that is a dataclass, as `options` is, stands for its fields."""
     own = inspect.signature(make_layers).parameters.values()
-    groups = {parameter.name: parameter.annotation for parameter in own if is_dataclass(parameter.annotation)}
+    groups: dict[str, Any] = {
+        parameter.name: parameter.annotation for parameter in own if is_dataclass(parameter.annotation)
+    }
 
     @functools.wraps(make_layers)
     def command(context: typer.Context, **arguments: Any) -> int:
@@ -97,9 +107,8 @@ def _run(title: str, layers: list[Layer], options: RunOptions) -> int:
         return 0
 
     bench = open_bench(values.device(options.device))
-    rivals = _load_peers(options, layers[0].workload.primitive_name)
-    method = Method(algorithms=algorithms, peers=rivals, timed=not options.no_time, cold=options.cold)
-    report = _record_report(options) or TableReport(_heading(title, layers, bench, method))
+    method = options.method(_load_peers(options, layers[0].workload.primitive_name))
+    report = _record_report(options) or options.tables(_heading(title, layers, bench, method))
     failed = False
     try:
         for done, layer in enumerate(layers):
@@ -128,15 +137,14 @@ def _record_report(options: RunOptions) -> Report | None:
 
 def _heading(title: str, layers: list[Layer], bench: Bench, method: Method) -> list[str]:
     first = layers[0].workload
-    batches = (
-        " and ".join(dict.fromkeys(str(layer.workload.specs["x"].shape[0]) for layer in layers))
-        if len(layers) > 1
-        else ""
-    )
-    subject = f"{title}, {first.compute_dtype}, batch {batches}" if batches else first.problem.command_line()
+    subject = first.problem.command_line()
+    if len(layers) > 1:
+        batches = dict.fromkeys(str(layer.workload.input[0]) for layer in layers)
+        subject = f"{title}, {first.compute_dtype or first.problem.out.dtype}, batch {' and '.join(batches)}"
     caches = f", {'cold' if method.cold else 'warm'} caches" if method.timed else ""
-    rivals = ", ".join(f"{peer.name} {peer.version}" for peer in method.peers)
-    lines = [subject, bench.description + caches, *([f"against {rivals}"] if rivals else [])]
-    if rivals and bench.threads and (limits := isa.limits()):
-        lines.append(f"peers held by {' '.join(limits)}")
+    lines = [subject, bench.description + caches]
+    if method.peers:
+        lines.append(f"against {', '.join(f'{peer.name} {peer.version}' for peer in method.peers)}")
+        if first.problem.out.device.kind == "cpu":
+            lines += isa.notes([peer.name for peer in method.peers])
     return lines

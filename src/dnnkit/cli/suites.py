@@ -1,17 +1,20 @@
 """`dnnkit suites`."""
 
+from dnnkit.cli.suite_commands import COMMANDS
 from dnnkit.profiler.reports.terminal import Column, Terminal
-from dnnkit.profiler.suites import SUITES
+from dnnkit.profiler.suites import SUITES, fbgemm_benchmark, patches
 
 
 def suites() -> None:
     """List the built-in suites."""
-    networks = [suite.layers() for suite in SUITES.values()]
+    by_name = {name: suite.layers() for name, suite in SUITES.items()} | {"fbgemm-im2col": fbgemm_benchmark.layers()}
+    by_name |= {name: patches.layers(direction) for name, direction in patches.DIRECTIONS.items()}
+    networks = [by_name[name] for name in COMMANDS]
     operations = [sum(layer.repeats * layer.workload.problem.operations for layer in layers) for layers in networks]
     Terminal().table(
         [
-            Column("suite", list(SUITES), numeric=False),
-            Column("network", [suite.description for suite in SUITES.values()], numeric=False),
+            Column("suite", list(COMMANDS), numeric=False),
+            Column("contents", [description for description, _ in COMMANDS.values()], numeric=False),
             Column("layers", [str(sum(layer.repeats for layer in layers)) for layers in networks]),
             Column("distinct", [str(len(layers)) for layers in networks]),
             Column("GFLOP", [f"{count / 1e9:.2f}" for count in operations]),

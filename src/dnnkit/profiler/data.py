@@ -4,7 +4,7 @@ import numpy as np
 
 from dnnkit.core import checks
 from dnnkit.core.arrays import allocator
-from dnnkit.core.dtypes import DType
+from dnnkit.core.dtypes import INT16, INT32, DType
 from dnnkit.core.spec import ArraySpec, Device, channels_last_order
 
 LAYOUTS = ("channels_last", "contiguous")
@@ -32,6 +32,15 @@ def normal(spec: ArraySpec, random: np.random.Generator, deviation: float = 1.0)
 def codes(spec: ArraySpec, random: np.random.Generator, limits: tuple[int, int] | None = None) -> np.ndarray:
     """Integers from the lowest to the highest of `limits`, by default those of the type."""
     return _repeated(spec, random.integers(*(limits or spec.dtype.limits), min(spec.size, PERIOD), endpoint=True))
+
+
+def typical(spec: ArraySpec, random: np.random.Generator) -> np.ndarray:
+    return codes(spec, random, typical_limits(spec.dtype)) if spec.dtype.is_integer else normal(spec, random)
+
+
+def typical_limits(dtype: DType) -> tuple[int, int]:
+    """Every 8-bit code, or int32 codes that float32 can tell apart."""
+    return (INT16 if dtype == INT32 else dtype).limits
 
 
 def _repeated(spec: ArraySpec, values: np.ndarray) -> np.ndarray:

@@ -1,11 +1,12 @@
 """Profiling one layer: plan each algorithm, verify every side, and race those that were right."""
 
 import functools
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from dnnkit.core import checks
-from dnnkit.core.dtypes import DType
+from dnnkit.core import checks, settings
 from dnnkit.core.errors import Unsupported
 from dnnkit.dispatch.algorithm import Problem
 from dnnkit.dispatch.plan import plan
@@ -18,6 +19,8 @@ from dnnkit.profiler.trial import Contender, Trial
 from dnnkit.profiler.verify import Verdict
 from dnnkit.profiler.workload import Layer, Workload
 
+BREAKDOWN_CALLS = 5
+
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
@@ -27,6 +30,7 @@ class Method:
     peers: tuple[Peer, ...] = ()
     timed: bool = True
     cold: bool = False
+    breakdown: bool = False  # for integer_conv on the CPU
 
 
 def check_algorithms(workload: Workload, algorithms: Sequence[str]) -> None:
@@ -45,20 +49,26 @@ def measure(layer: Layer, bench: Bench, method: Method) -> list[Row]:
     any_passed = any(row.status == "passed" for row in rows)
     theirs = [side for peer in method.peers if any_passed for side in _verify_peer(peer, layer.workload, trial, bench)]
     for row in rows:
+        row.max_isa = settings.current().max_isa
         row.threads, row.cold, row.peers = bench.threads, method.cold, [peer_row for peer_row, _ in theirs]
 
     if method.timed and any_passed:
         sides: list[tuple[Outcome, Call | None]] = [*ours, *theirs]
         right = [(outcome, call) for outcome, call in sides if call and outcome.status == "passed"]
-        problem = layer.workload.problem
-        peak = _time(right, layer.workload.compute_dtype, bench, cold=method.cold)
-        _add_rates(rows, problem, peak, bench.bandwidth(None if method.cold else problem.bytes_moved))
+        _add_rates(rows, layer.workload.problem, *_time(right, layer.workload, bench, cold=method.cold))
+    for row in rows:
+        if method.breakdown and row.seconds:
+            row.breakdown = _breakdown(layer.workload, trial, row.algorithm)
     return rows
+
+
+def _packed(workload: Workload, trial: Trial) -> dict[str, Any]:
+    return {name: pack(array) if workload.specs[name].packed else array for name, array in trial.arrays.items()}
 
 
 def _verify_ours(layer: Layer, trial: Trial, requested: Sequence[str]) -> list[tuple[Row, Call | None]]:
     workload, primitive = layer.workload, layer.workload.primitive
-    arrays = {name: pack(array) if workload.specs[name].packed else array for name, array in trial.arrays.items()}
+    arrays = _packed(workload, trial)
     plan_with = functools.partial(plan, primitive.function, **arrays, **workload.options, **workload.parameters)
     present = [
         algorithm.name for algorithm in primitive.algorithms if algorithm.device == workload.problem.out.device.kind
@@ -91,7 +101,7 @@ def _verify_ours(layer: Layer, trial: Trial, requested: Sequence[str]) -> list[t
 
 
 def _verify_peer(peer: Peer, workload: Workload, trial: Trial, bench: Bench) -> Iterator[tuple[PeerRow, Call | None]]:
-    if peer.stand_in:
+    if peer.stand_in and peer.stand_in(workload) != workload:
         workload = peer.stand_in(workload)
         trial = Trial(workload, bench)
     for configure in peer.configurations:
@@ -99,6 +109,8 @@ def _verify_peer(peer: Peer, workload: Workload, trial: Trial, bench: Bench) -> 
         try:
             contender = configure(workload, trial.arrays)
             _record(row, contender, trial.check(contender))
+            if contender.solves and contender.solves.primitive is not workload.primitive:
+                row.variant = f"{contender.variant}, as {contender.solves.primitive_name}"
         except Exception as refusal:  # the peers refuse with many types, which share no other base
             row.variant, row.reason = configure.__name__, str(refusal).strip().partition("\n")[0]
             yield row, None
@@ -107,6 +119,7 @@ def _verify_peer(peer: Peer, workload: Workload, trial: Trial, bench: Bench) -> 
 
 
 def _row(layer: Layer, algorithm: str, status: Status) -> Row:
+    m, n, k = layer.workload.matrix_sizes or (None, None, None)
     return Row(
         primitive=layer.workload.primitive_name,
         problem=layer.workload.problem.command_line(),
@@ -114,6 +127,9 @@ def _row(layer: Layer, algorithm: str, status: Status) -> Row:
         repeats=layer.repeats,
         algorithm=algorithm,
         status=status,
+        m=m,
+        n=n,
+        k=k,
     )
 
 
@@ -122,24 +138,40 @@ def _record(outcome: Outcome, contender: Contender, verdict: Verdict) -> None:
     outcome.variant, outcome.error, outcome.reason = contender.variant, verdict.error, verdict.fault
 
 
-def _time(sides: list[tuple[Outcome, Call]], dtype: DType, bench: Bench, *, cold: bool) -> float:
-    """Fill in the sides' times, and give the device's peak rate while they ran."""
-    calls, probe = [call for _, call in sides], bench.peak_probe(dtype)
+def _time(
+    sides: list[tuple[Outcome, Call]], workload: Workload, bench: Bench, *, cold: bool
+) -> tuple[float | None, float]:
+    """Fill in the sides' times, and give the peak rate and the bandwidth. The one that bounds them joins the race."""
+    dtype, footprint = workload.compute_dtype, None if cold else workload.problem.bytes_moved
+    calls, probe = [call for _, call in sides], bench.peak_probe(dtype) if dtype else bench.copy_probe(footprint)
     timings = race([*calls, probe[0]] if probe else calls, bench, cold=cold)
     for (outcome, _), timing in zip(sides, timings):
         outcome.seconds, outcome.spread, outcome.launch_seconds = timing.seconds, timing.spread, timing.launch_seconds
     # The probe counts by its fastest call: a ceiling that noise has lowered would flatter every side.
-    return probe[1] / timings[-1].fastest if probe else bench.peak_flops(dtype)
+    raced = probe[1] / timings[-1].fastest if probe else None
+    if dtype is None:
+        return None, raced or bench.bandwidth(footprint)
+    return raced or bench.peak_flops(dtype), bench.bandwidth(footprint)
 
 
-def _add_rates(rows: list[Row], problem: Problem, peak: float, bandwidth: float) -> None:
-    least_seconds = max(problem.operations / peak, problem.bytes_moved / bandwidth)
+def _breakdown(workload: Workload, trial: Trial, algorithm: str) -> dict[str, float]:
+    """The median of each phase."""
+    from dnnkit.ops.quantized.breakdown import breakdown  # which loads the CPU's generators
+
+    arguments = _packed(workload, trial) | workload.options | workload.parameters
+    calls = [breakdown(**arguments, algorithm=algorithm) for _ in range(BREAKDOWN_CALLS)]
+    return {phase: statistics.median(call[phase] for call in calls) for phase in calls[0]}
+
+
+def _add_rates(rows: list[Row], problem: Problem, peak: float | None, bandwidth: float) -> None:
+    least_seconds = max(problem.operations / peak if peak else 0, problem.bytes_moved / bandwidth)
     fastest = min(row.seconds for row in rows if row.seconds)
     rival = min(((peer.seconds, peer.peer) for peer in rows[0].peers if peer.seconds), default=None)
     for row in rows:
         if row.seconds:
             row.best, row.roofline = row.seconds == fastest, least_seconds / row.seconds
-            row.gflops, row.peak_gflops = problem.operations / row.seconds / 1e9, peak / 1e9
+            if peak:
+                row.gflops, row.peak_gflops = problem.operations / row.seconds / 1e9, peak / 1e9
             row.gbytes_per_second, row.peak_gbytes_per_second = problem.bytes_moved / row.seconds / 1e9, bandwidth / 1e9
             if rival:
                 row.peer_seconds, row.peer = rival

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Status = Literal["passed", "failed", "unsupported", "listed"]
+PHASES = ("im2col", "packing", "kernel", "postprocessing")
 
 
 @dataclass(kw_only=True)
@@ -39,7 +40,12 @@ class Row(Outcome):
     best: bool = False  # whether it was the layer's fastest
     workspace_bytes: int | None = None
     threads: int | None = None
+    max_isa: str | None = None
     cold: bool = False
+    m: int | None = None  # a convolution's sizes as a matrix product
+    n: int | None = None
+    k: int | None = None
+    breakdown: dict[str, float] | None = None  # the seconds of each of PHASES
     gflops: float | None = None
     gbytes_per_second: float | None = None
     roofline: float | None = None  # the share of it

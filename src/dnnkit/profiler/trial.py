@@ -27,7 +27,7 @@ class Contender:
     writes_out: bool = False  # whether its result is in the trial's `out`; otherwise the call returns it
     read: Callable[[Any], Any] = lambda returned: returned  # turns that into an array, outside the timing
     solves: Workload | None = None  # what it does with the same data, if that is not quite the trial's workload
-    own_rounding: bool = False  # whether a code may be one step off
+    own_rounding: bool = False  # whether a result that should be exact may be a step off
 
 
 class Trial:
@@ -84,4 +84,6 @@ def _tolerance(workload: Workload, contender: Contender) -> float:
     if out.dtype.is_integer:
         return max(workload.tolerance, contender.own_rounding)
     rounds_to_tf32 = out.device.kind == "gpu" and workload.compute_dtype == FLOAT32 and settings.current().tf32
-    return FLOAT16.tolerance if rounds_to_tf32 else workload.tolerance  # TF32's mantissa is float16's
+    if rounds_to_tf32:
+        return FLOAT16.tolerance  # whose mantissa is the same
+    return max(workload.tolerance, out.dtype.tolerance * contender.own_rounding)

@@ -11,6 +11,10 @@ from dnnkit.core.arrays import to_numpy
 
 FEWEST_SAMPLES, MOST_SAMPLES = 512, 65_536
 
+# The reference may spend this many operations, about a tenth of a second. Moving one value counts as 100.
+REFERENCE_BUDGET = 10**9
+COST_OF_A_MOVE = 100
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -27,9 +31,9 @@ class Expectation:
         """Floats start as NaN, and all of `result` is searched for one, so a missed store shows wherever it is."""
         if not (result == result).all():
             return Verdict(None, "the result holds NaN, so some of it is wrong or was never written")
-        found = to_numpy(result[self.index])
-        difference = found.astype(np.float64) - self.values
-        error = float(np.linalg.norm(difference) / (np.linalg.norm(self.values.astype(np.float64)) or 1))
+        found, expected = to_numpy(result[self.index]), self.values.astype(np.float64)
+        difference = found.astype(np.float64) - expected
+        error = float(np.linalg.norm(difference) / (np.linalg.norm(expected) or 1))
         if not math.isfinite(error):
             return Verdict(None, "the result holds an infinity")
         if found.dtype.kind in "iu":

@@ -20,6 +20,7 @@ class Workload(ABC):
     """A call of a primitive, without its data. Subclasses are frozen dataclasses, so equal calls compare equal."""
 
     primitive: ClassVar[Primitive]
+    input: tuple[int, ...]  # what `--input` gives
 
     @property
     @abstractmethod
@@ -42,9 +43,14 @@ class Workload(ABC):
         return {}
 
     @property
-    def compute_dtype(self) -> DType:
-        """The type whose peak rate bounds it."""
+    def compute_dtype(self) -> DType | None:
+        """The type whose peak rate bounds it, or None if only memory does."""
         return self.problem.out.dtype
+
+    @property
+    def matrix_sizes(self) -> tuple[int, int, int] | None:
+        """M, N and K as FBGEMM counts them for a convolution: N is one group's outputs, and K spans all the groups."""
+        return None
 
     @property
     def tolerance(self) -> float:

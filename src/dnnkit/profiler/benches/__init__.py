@@ -40,6 +40,9 @@ class Bench(Protocol):
     def peak_probe(self, dtype: DType) -> tuple[Call, int] | None:
         """A call at the peak rate and its operations, where the peak varies enough to be measured in every race."""
 
+    def copy_probe(self, footprint: int | None) -> tuple[Call, int] | None:
+        """Likewise a copy that touches `footprint` bytes, and the bytes that it reads and writes."""
+
     def bandwidth(self, footprint: int | None) -> float:
         """Bytes read plus written in a second, by a copy that touches `footprint` bytes. None is beyond any cache."""
 

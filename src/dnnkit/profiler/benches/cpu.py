@@ -73,6 +73,10 @@ class CpuBench:
     def peak_probe(self, dtype: DType) -> tuple[Call, int]:
         return probes.fma_probe(dtype)
 
+    def copy_probe(self, footprint: int | None) -> tuple[Call, int]:
+        size = self._beyond_caches if footprint is None else min(max(footprint, SMALLEST_COPY), self._beyond_caches)
+        return probes.copy_probe(size // 2)
+
     def bandwidth(self, footprint: int | None) -> float:
         # Rounding down to a power of two lets layers share a probe, and errs towards a higher ceiling.
         size = self._beyond_caches

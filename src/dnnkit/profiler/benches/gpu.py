@@ -57,5 +57,8 @@ class GpuBench:
     def peak_probe(self, dtype: DType) -> None:
         return None
 
+    def copy_probe(self, footprint: int | None) -> None:
+        return None
+
     def bandwidth(self, footprint: int | None) -> float:
         return ceilings.memory_bandwidth()

@@ -11,6 +11,10 @@ def processor_name() -> str:
     return _field("/proc/cpuinfo", "model name") or platform.processor() or platform.machine()
 
 
+def has_amx() -> bool:
+    return "amx_int8" in (_field("/proc/cpuinfo", "flags") or "")
+
+
 def free_bytes() -> int:
     if available := _field("/proc/meminfo", "MemAvailable"):
         free = int(available.removesuffix("kB")) * 1024

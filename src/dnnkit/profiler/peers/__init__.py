@@ -35,16 +35,22 @@ class Library:
     gpu: Mapping[str, str] = field(default_factory=dict)
 
 
-def _int8(module: str) -> dict[str, str]:
-    return dict.fromkeys(("quantized_conv", "integer_conv"), module)
-
+INT8_CONVOLUTIONS = ("quantized_conv", "integer_conv")
+INT8_PRODUCTS = (*INT8_CONVOLUTIONS, "quantized_matmul")
+_UNFOLD = dict.fromkeys(("im2col", "col2im"), "unfold")
 
 LIBRARIES = {
-    "torch": Library(("torch",), {"conv": "onednn"}, {"conv": "cudnn", **_int8("cudnn_float16")}),
-    "fbgemm": Library(("torch",), _int8("fbgemm")),
-    "onednn": Library(("torch",), _int8("onednn_int8")),
+    "torch": Library(
+        ("torch",),
+        cpu={"conv": "onednn", **_UNFOLD, **dict.fromkeys(("quantize", "dequantize"), "quantized_tensors")},
+        gpu={"conv": "cudnn", **_UNFOLD, **dict.fromkeys(INT8_CONVOLUTIONS, "cudnn_float16")},
+    ),
+    "fbgemm": Library(("torch",), dict.fromkeys(INT8_PRODUCTS, "fbgemm")),
+    "onednn": Library(("torch",), dict.fromkeys(INT8_PRODUCTS, "onednn_int8")),
     "onnxruntime": Library(("onnxruntime", "onnx"), {"conv": "onnx_runtime"}),
-    "openvino": Library(("openvino", "onnx"), {"conv": "openvino_runtime", **_int8("openvino_int8")}),
+    "openvino": Library(
+        ("openvino", "onnx"), {"conv": "openvino_runtime", **dict.fromkeys(INT8_PRODUCTS, "openvino_int8")}
+    ),
 }
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dnnkit.profiler.peers import cudnn
+from dnnkit.profiler.peers import INT8_CONVOLUTIONS, cudnn
 from dnnkit.profiler.primitives.conv import ConvWorkload
 from dnnkit.profiler.primitives.quantized import IntegerConvWorkload
 from dnnkit.profiler.trial import Contender
@@ -23,4 +23,4 @@ def bare(workload: ConvWorkload, arrays: Arrays) -> Contender:
     return replace(cudnn.bare(workload, arrays), variant="cuDNN float16, bare")
 
 
-CONFIGURATIONS = {"quantized_conv": (fused, bare), "integer_conv": (fused, bare)}
+CONFIGURATIONS = dict.fromkeys(INT8_CONVOLUTIONS, (fused, bare))

@@ -1,17 +1,15 @@
 """FBGEMM, through PyTorch's quantized engine of that name."""
 
-import torch
-
-from dnnkit.profiler.peers import quantized_engines
-from dnnkit.profiler.primitives.quantized import IntegerConvWorkload
+from dnnkit.profiler.peers import INT8_PRODUCTS, quantized_engines
+from dnnkit.profiler.peers.quantized_engines import Asked
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
 
-VERSION = f"of torch {torch.__version__}"
+VERSION = quantized_engines.VERSION
 
 
-def engine(workload: IntegerConvWorkload, arrays: Arrays) -> Contender:
-    return quantized_engines.conv("fbgemm", workload, arrays)
+def engine(workload: Asked, arrays: Arrays) -> Contender:
+    return quantized_engines.on_engine("fbgemm", workload, arrays)
 
 
-CONFIGURATIONS = {"quantized_conv": (engine,), "integer_conv": (engine,)}
+CONFIGURATIONS = dict.fromkeys(INT8_PRODUCTS, (engine,))

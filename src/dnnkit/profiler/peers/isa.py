@@ -1,13 +1,15 @@
 """Holding the peers to the instruction set that `max_isa` holds dnnkit to."""
 
 import os
+from collections.abc import Collection
 
 from dnnkit.core import settings
+from dnnkit.profiler.benches import host
 
 # OpenVINO has its own copy of oneDNN, which reads the same variable. Each library reads its variable once.
 VARIABLES = ("ONEDNN_MAX_CPU_ISA", "FBGEMM_ENABLE_INSTRUCTIONS", "ATEN_CPU_CAPABILITY")
-CEILINGS = {
-    "portable": ("SSE41", None, "default"),
+X86_CEILINGS = {  # None where the library has nothing better, or no way to be held
+    "portable": ("SSE41", "AVX2", "default"),
     "avx2": ("AVX2", "AVX2", "avx2"),
     "avx_vnni": ("AVX2_VNNI", "AVX2", "avx2"),
     "avx512": ("AVX512_CORE", "AVX512", None),
@@ -18,10 +20,20 @@ CEILINGS = {
 
 def hold() -> None:
     """Call it before a peer loads. A variable that the user has set stays."""
-    for variable, value in zip(VARIABLES, CEILINGS.get(settings.current().max_isa or "", ())):
+    if settings.current().max_isa is None:
+        return
+    from dnnkit.backends.cpu import targets  # so that other commands start without the backend
+
+    target = targets.current()
+    for variable, value in zip(VARIABLES, X86_CEILINGS[target.name] if target.architecture == "x86_64" else ()):
         if value:
             os.environ.setdefault(variable, value)
 
 
-def limits() -> list[str]:
-    return [f"{variable}={os.environ[variable]}" for variable in VARIABLES if variable in os.environ]
+def notes(peers: Collection[str]) -> list[str]:
+    """What a report should say of the instructions that those peers could use."""
+    if limits := [f"{variable}={os.environ[variable]}" for variable in VARIABLES if variable in os.environ]:
+        return [f"peers held by {' '.join(limits)}" + "; onnxruntime cannot be held" * ("onnxruntime" in peers)]
+    if settings.current().max_isa:
+        return ["the peers cannot be held to an instruction set on this processor"]
+    return ["the peers may use AMX; DNNKIT_MAX_ISA=avx512_vnni holds them to VNNI"] if host.has_amx() else []

@@ -52,8 +52,8 @@ def _keep_freed_memory() -> None:
         mallopt(M_MMAP_MAX, 0)
 
 
-def shared(array: np.ndarray | None) -> Any:
+def shared(array: Any) -> Any:
     """A tensor on the same memory. It goes through integers because PyTorch does not know NumPy's bfloat16."""
-    if array is None:
-        return None
+    if not isinstance(array, np.ndarray):
+        return array
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))

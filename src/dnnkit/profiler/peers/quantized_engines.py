@@ -1,85 +1,109 @@
 """PyTorch's quantized operators, which run on whichever engine packed their weights."""
 
 import contextlib
+import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from dnnkit.core.dtypes import INT8, UINT8
 from dnnkit.core.errors import Unsupported
 from dnnkit.core.geometry import Axis
 from dnnkit.ops.quantized.problem import QuantizedProblem
+from dnnkit.profiler.benches import Call
 from dnnkit.profiler.peers.pytorch import geometry, padded, prepare_cpu, shared
+from dnnkit.profiler.primitives.codes import RequantizedProduct
 from dnnkit.profiler.primitives.quantized import IntegerConvWorkload, QuantizedConvWorkload
+from dnnkit.profiler.primitives.quantized_matmul import QuantizedMatmulWorkload
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
 
+VERSION = f"of torch {torch.__version__}"
 
-def conv(engine: str, asked: IntegerConvWorkload, arrays: Arrays) -> Contender:
+Asked = IntegerConvWorkload | QuantizedMatmulWorkload
+
+
+def on_engine(engine: str, asked: Asked, arrays: Arrays) -> Contender:
     workload = asked.requantized
-    problem, tensors = as_images(workload, arrays)
-    given, activation = workload.parameters, problem.epilogue.activation.name
-    if (problem.x.dtype, problem.w.dtype, problem.out.dtype) != (UINT8, INT8, UINT8):
+    if (workload.x_dtype, workload.w_dtype, workload.problem.out.dtype) != (UINT8, INT8, UINT8):
         raise Unsupported("takes only uint8 x, int8 w and uint8 y")
-    if activation not in ("identity", "relu") or workload.residual not in (None, UINT8):
-        raise Unsupported("fuses only ReLU and a uint8 residual")
-
-    name, relu = f"conv{len(problem.axes)}d", "_relu" * (activation == "relu")
-    with selected(engine):
-        x = torch._make_per_tensor_quantized_tensor(tensors["x"], given["x_scale"], given["x_zero_point"])
-        w = per_channel(tensors["w"], given["w_scale"], given["w_zero_point"])
-        packed = getattr(torch.ops.quantized, f"{name}_prepack")(w, tensors["bias"], *geometry(problem))
-    encoding = given["y_scale"], given["y_zero_point"]
-    if workload.residual:
-        raise Unsupported("has no fused residual")
-    operator = native(getattr(torch.ops.quantized, name + relu).new)
-    call = padded(problem, operator, x, packed, *encoding)
-    return contender("engine", call, asked, lambda y: y.int_repr())
+    if workload.activation_name not in ("identity", "relu") or workload.residual:
+        raise Unsupported("fuses only a bias and ReLU")
+    with _selected(engine):
+        call = _linear(workload, arrays) if isinstance(workload, QuantizedMatmulWorkload) else _conv(workload, arrays)
+    return contender("engine", call, asked, torch.Tensor.int_repr)
 
 
-def contender(variant: str, call: Any, asked: IntegerConvWorkload, codes: Any = lambda y: y) -> Contender:
-    workload, shape = asked.requantized, asked.problem.out.shape
-    return Contender(
-        variant if workload == asked else f"{variant}, requantized",
-        call,
-        read=lambda y: codes(y).reshape(shape),
-        solves=workload,
-        own_rounding=True,
-    )
+def contender(variant: str, call: Call, asked: Asked, codes: Callable[[Any], Any] = lambda y: y) -> Contender:
+    shape = asked.problem.out.shape
+    return Contender(variant, call, read=lambda y: codes(y).reshape(shape), solves=asked.requantized, own_rounding=True)
 
 
-def as_images(workload: QuantizedConvWorkload, arrays: Arrays) -> tuple[QuantizedProblem, dict[str, Any]]:
-    """A signal becomes an image of one row, and the bias real."""
+def conv_operands(workload: QuantizedConvWorkload, arrays: Arrays) -> tuple[QuantizedProblem, Any, Any, Any]:
+    """The problem, x, w and the real bias. A signal becomes an image of one row."""
     prepare_cpu()
-    problem, tensors = workload.problem, {name: shared(arrays.get(name)) for name in ("x", "w", "residual")}
+    problem, x, w = workload.problem, shared(arrays["x"]), shared(arrays["w"]).contiguous()
     if len(problem.axes) == 1:
-        problem = replace(problem, axes=(Axis(), *problem.axes))
-        tensors = {name: None if tensor is None else tensor.unsqueeze(2) for name, tensor in tensors.items()}
-    return problem, tensors | {"bias": shared(workload.real_bias(arrays))}
+        problem, x, w = replace(problem, axes=(Axis(), *problem.axes)), x.unsqueeze(2), w.unsqueeze(2)
+    return problem, x, w, shared(workload.real_bias(arrays))
 
 
-def per_channel(w: Any, scales: np.ndarray, zero_point: int) -> Any:
-    zero_points = torch.full(scales.shape, zero_point)
-    return torch._make_per_channel_quantized_tensor(w.contiguous(), torch.tensor(scales).double(), zero_points, 0)
+def linear_operands(workload: QuantizedMatmulWorkload, arrays: Arrays) -> tuple[Any, Any, Any]:
+    """x, w with a row for each output, and the real bias."""
+    if len(workload.weight) != 2:
+        raise Unsupported("takes only one matrix for b")
+    prepare_cpu()
+    x = torch.atleast_2d(shared(arrays["a"]))
+    return x, shared(arrays["b"]).T.contiguous(), shared(workload.real_bias(arrays))
 
 
 def native(overload: Any) -> Any:
-    """The operator below its Python wrapper."""
+    """The operator below its Python wrapper, which inspects the arguments on every call."""
     return overload._op
 
 
+def _conv(workload: QuantizedConvWorkload, arrays: Arrays) -> Call:
+    problem, x, w, bias = conv_operands(workload, arrays)
+    name, (x, w) = f"conv{len(problem.axes)}d", _quantized(workload, x, w)
+    packed = getattr(torch.ops.quantized, f"{name}_prepack")(w, bias, *geometry(problem))
+    return padded(problem, native(_operator(name, workload).new), x, packed, *_y_encoding(workload))
+
+
+def _linear(workload: QuantizedMatmulWorkload, arrays: Arrays) -> Call:
+    x, w, bias = linear_operands(workload, arrays)
+    x, w = _quantized(workload, x, w)
+    packed = torch.ops.quantized.linear_prepack(w, bias)
+    return functools.partial(native(_operator("linear", workload).default), x, packed, *_y_encoding(workload))
+
+
+def _operator(name: str, workload: RequantizedProduct) -> Any:
+    return getattr(torch.ops.quantized, name + "_relu" * (workload.activation_name == "relu"))
+
+
+def _y_encoding(workload: RequantizedProduct) -> tuple[float, int]:
+    return workload.parameters["y_scale"], workload.parameters["y_zero_point"]
+
+
+def _quantized(workload: RequantizedProduct, x: Any, w: Any) -> tuple[Any, Any]:
+    scales = torch.tensor(workload.parameters["w_scale"]).double()
+    return (
+        torch._make_per_tensor_quantized_tensor(x, workload.parameters["x_scale"], workload.x_zero_point),
+        torch._make_per_channel_quantized_tensor(w, scales, torch.full(scales.shape, workload.w_zero_point), 0),
+    )
+
+
 @contextlib.contextmanager
-def selected(engine: str) -> Iterator[None]:
-    if engine not in torch.backends.quantized.supported_engines:
+def _selected(engine: str) -> Iterator[None]:
+    engines: Any = torch.backends.quantized
+    if engine not in engines.supported_engines:
         raise Unsupported(f"this PyTorch has no {engine} engine on this processor")
-    before = torch.backends.quantized.engine
+    before = engines.engine
     with warnings.catch_warnings(action="ignore"):  # that quantized tensors are deprecated
-        torch.backends.quantized.engine = engine
+        engines.engine = engine
         try:
             yield
         finally:
-            torch.backends.quantized.engine = before
+            engines.engine = before

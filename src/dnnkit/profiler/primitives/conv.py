@@ -15,12 +15,8 @@ from dnnkit.ops.conv import reference
 from dnnkit.ops.conv.api import CONV
 from dnnkit.ops.conv.problem import ConvProblem
 from dnnkit.profiler import data
-from dnnkit.profiler.verify import Expectation, sample_positions
+from dnnkit.profiler.verify import COST_OF_A_MOVE, REFERENCE_BUDGET, Expectation, sample_positions
 from dnnkit.profiler.workload import Arrays, Workload
-
-# The reference may spend this many operations, about a tenth of a second. Moving one value counts as 100.
-REFERENCE_BUDGET = 10**9
-COST_OF_A_MOVE = 100
 
 
 @dataclass(frozen=True)
@@ -44,6 +40,10 @@ class ConvShape(Workload):
     @property
     def sketch(self) -> str:
         return f"{self.input[1]}>{self.weight[0]} @{'x'.join(map(str, self.input[2:]))}"
+
+    @property
+    def matrix_sizes(self) -> tuple[int, int, int]:
+        return self.problem.pixels, self.problem.group_outputs, self.problem.taps * self.problem.in_channels
 
     def _sampled_pixels(self) -> np.ndarray:
         problem = self.problem

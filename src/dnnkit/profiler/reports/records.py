@@ -7,7 +7,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from dnnkit.profiler.peers import LIBRARIES
-from dnnkit.profiler.rows import Row, peer_seconds
+from dnnkit.profiler.rows import PHASES, Row, peer_seconds
 from dnnkit.profiler.workload import Layer
 
 FIELDS = list(dict.fromkeys(["primitive", "problem", "name", "algorithm", *(field.name for field in fields(Row))]))
@@ -24,16 +24,18 @@ class JsonReport:
 
 
 class CsvReport:
-    """In place of the nested `peers`, it has a column with each peer's best time."""
+    """In place of the nested `peers`, it has a column with each peer's best time, and likewise for `breakdown`."""
 
     def __init__(self) -> None:
-        columns = [name for name in FIELDS if name != "peers"] + [f"{peer}_seconds" for peer in LIBRARIES]
+        columns = [name for name in FIELDS if name not in ("peers", "breakdown")]
+        columns += [f"{name}_seconds" for name in (*LIBRARIES, *PHASES)]
         self._writer = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
         self._writer.writeheader()
 
     def add(self, layer: Layer, rows: list[Row]) -> None:
         for row in rows:
             record = vars(row) | {f"{peer}_seconds": peer_seconds(row, peer) for peer in LIBRARIES}
+            record |= {f"{phase}_seconds": seconds for phase, seconds in (row.breakdown or {}).items()}
             self._writer.writerow({name: _inert(value) for name, value in record.items()})
         self.finish()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dnnkit.profiler.reports.terminal import Column, Terminal
 from dnnkit.profiler.rows import Row, peer_seconds
 from dnnkit.profiler.summary import summarise
-from dnnkit.profiler.workload import Layer
+from dnnkit.profiler.workload import Layer, Workload
 
 STATUS_STYLES = {"failed": "bold red", "unsupported": "yellow"}
 STEADY = 0.85  # the lowest peak of a quiet run, as a share of its highest
@@ -16,11 +16,11 @@ class TableReport:
     def __init__(self, heading: Sequence[str]) -> None:
         self._heading, self._terminal = heading, Terminal()
         self._rows: list[Row] = []
-        self._sketches: dict[str, str] = {}
+        self._workloads: dict[str, Workload] = {}
 
     def add(self, layer: Layer, rows: list[Row]) -> None:
         self._rows += rows
-        self._sketches[rows[0].problem] = layer.workload.sketch
+        self._workloads[rows[0].problem] = layer.workload
 
     def finish(self) -> None:
         if not self._rows:
@@ -35,18 +35,25 @@ class TableReport:
 
     @property
     def _is_suite(self) -> bool:
-        return len(self._sketches) > 1
+        return len(self._workloads) > 1
+
+    @property
+    def _unit(self) -> str | None:
+        """That of operations. Work that only memory bounds has none."""
+        dtype = next(iter(self._workloads.values())).compute_dtype
+        return None if dtype is None else "GOP/s" if dtype.is_integer else "GFLOP/s"
 
     def _print_ceilings(self) -> None:
         peaks = [row.peak_gflops for row in self._rows if row.peak_gflops]
         bandwidths = [row.peak_gbytes_per_second for row in self._rows if row.peak_gbytes_per_second]
-        if peaks:
-            self._terminal.line(f"measured ceilings: {_range(peaks)} GFLOP/s, copy {_range(bandwidths)} GB/s")
+        if bandwidths:
+            peak = f"{_range(peaks)} {self._unit}, " if peaks else ""
+            self._terminal.line(f"measured ceilings: {peak}copy {_range(bandwidths)} GB/s")
         if peaks and min(peaks) < STEADY * max(peaks):
             self._terminal.line("The peak varied from layer to layer: other work is sharing these cores.", "yellow")
 
     def _print_algorithms(self) -> None:
-        rows, has_rivals = self._rows, len(self._rows) > len(self._sketches)
+        rows, has_rivals = self._rows, len(self._rows) > len(self._workloads)
         all_timed = all(row.seconds for row in rows)
         on_gpu = any(row.launch_seconds for row in rows)
 
@@ -61,18 +68,18 @@ class TableReport:
                 Column("variant", [row.variant or "" for row in rows], numeric=False, spare=4),
                 Column("status", ["" if all_timed else row.status for row in rows], numeric=False),
                 _microseconds("device us" if on_gpu else "median us", (row.seconds for row in rows)),
-                _figures("+-", "{:.0%}".format, (row.spread for row in rows)),
+                figures("+-", "{:.0%}".format, (row.spread for row in rows)),
                 _microseconds("launch", (row.launch_seconds for row in rows)),
-                _figures("GFLOP/s", _rate, (row.gflops for row in rows)),
-                _figures("GB/s", _rate, (row.gbytes_per_second for row in rows)),
-                _figures("roof", "{:.0%}".format, (row.roofline for row in rows)),
-                _figures("error", "{:.0e}".format, (row.error for row in rows), spare=3),
+                figures(self._unit or "", _rate, (row.gflops for row in rows)),
+                figures("GB/s", _rate, (row.gbytes_per_second for row in rows)),
+                figures("roof" if self._unit else "of copy", "{:.0%}".format, (row.roofline for row in rows)),
+                figures("error", lambda error: f"{error:.0e}" if error else "0", (row.error for row in rows), spare=3),
             ],
             [STATUS_STYLES.get(row.status, "green" if has_rivals and row.best else "") for row in rows],
         )
         if has_rivals:
             self._terminal.line("* the fastest   ^ the choice of auto", "dim")
-        if any(row.roofline and row.roofline > 1 + TIE for row in rows):
+        if self._unit and any(row.roofline and row.roofline > 1 + TIE for row in rows):
             self._terminal.line("Rates count the plain method's operations, so doing fewer can pass 100%.", "dim")
 
     def _print_race(self) -> None:
@@ -86,8 +93,8 @@ class TableReport:
                 *self._layer_columns(rows),
                 _microseconds("dnnkit us", (row.seconds for row in rows)),
                 *(_microseconds(peer, [peer_seconds(row, peer) for row in rows]) for peer in peers),
-                _figures("ratio", "{:.2f}x".format, (row.ratio for row in rows)),
-                _figures("over fbgemm", "{:.2f}x".format, (row.fbgemm_ratio for row in rows)),
+                figures("ratio", "{:.2f}x".format, (row.ratio for row in rows)),
+                figures("over fbgemm", "{:.2f}x".format, (row.fbgemm_ratio for row in rows)),
                 Column("fastest peer", [_fastest_peer(row) for row in rows], numeric=False, spare=1),
             ],
             [_ratio_style(row.ratio or 1) for row in rows],
@@ -100,22 +107,24 @@ class TableReport:
         ]
         return [
             Column("layer", [row.name if row else "" for row in first], numeric=False),
-            Column("shape", [self._sketches[row.problem] if row else "" for row in first], numeric=False, spare=2),
+            Column(
+                "shape", [self._workloads[row.problem].sketch if row else "" for row in first], numeric=False, spare=2
+            ),
             Column("n", [str(row.repeats) if row and self._is_suite else "" for row in first]),
         ]
 
     def _print_summary(self) -> None:
-        speed = summarise(self._rows, "gflops")
+        speed = summarise(self._rows, "gflops" if self._unit else "gbytes_per_second")
         if not self._is_suite or speed is None:
             return
         self._terminal.line()
         self._terminal.line(
-            f"{speed.layers} of {len(self._sketches)} layers, weighted by n:"
-            f" {speed.seconds * 1e3:,.3f} ms, {_rate(speed.total)} GFLOP/s",
+            f"{speed.layers} of {len(self._workloads)} layers, weighted by n:"
+            f" {speed.seconds * 1e3:,.3f} ms, {_rate(speed.total)} {self._unit or 'GB/s'}",
             "bold",
         )
         scores = {
-            "share of the roofline": ("roofline", "{:.0%}"),
+            "share of the roofline" if self._unit else "share of copy bandwidth": ("roofline", "{:.0%}"),
             "over the fastest peer": ("ratio", "{:.2f}x"),
             "over fbgemm": ("fbgemm_ratio", "{:.2f}x"),
         }
@@ -171,12 +180,12 @@ class ListReport:
         )
 
 
-def _figures(heading: str, spell: Callable[[float], str], values: Iterable[float | None], spare: int = 0) -> Column:
+def figures(heading: str, spell: Callable[[float], str], values: Iterable[float | None], spare: int = 0) -> Column:
     return Column(heading, ["" if value is None else spell(value) for value in values], spare=spare)
 
 
 def _microseconds(heading: str, seconds: Iterable[float | None]) -> Column:
-    return _figures(heading, lambda value: f"{value * 1e6:,.{0 if value >= 1e-2 else 1}f}", seconds)
+    return figures(heading, lambda value: f"{value * 1e6:,.{0 if value >= 1e-2 else 1}f}", seconds)
 
 
 def _rate(value: float) -> str:

@@ -1,0 +1,120 @@
+"""The subcommands of `dnnkit profile` that each take one call of a primitive."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from typer import Option
+
+from dnnkit.cli import values
+from dnnkit.cli.flags import (
+    INTEGER_TYPES,
+    ActivationOption,
+    BiasOption,
+    CodeFlags,
+    ConversionFlags,
+    ConvFlags,
+    DTypeOption,
+    IntegerOption,
+    PackOption,
+    PatchFlags,
+    RequantizeFlags,
+)
+from dnnkit.cli.running import RunOptions
+from dnnkit.core.geometry import PADDING_MODES
+from dnnkit.profiler.primitives.conv import ConvWorkload
+from dnnkit.profiler.primitives.im2col import Col2imWorkload, Im2colWorkload
+from dnnkit.profiler.primitives.quantize import DequantizeWorkload, QuantizeWorkload
+from dnnkit.profiler.primitives.quantized import IntegerConvWorkload, QuantizedConvWorkload
+from dnnkit.profiler.primitives.quantized_matmul import QuantizedMatmulWorkload
+from dnnkit.profiler.workload import Layer
+
+
+def conv(
+    shape: ConvFlags,
+    *,
+    padding_mode: Annotated[str, Option(metavar="NAME", help=f"{', '.join(PADDING_MODES)}.")] = "zeros",
+    dtype: DTypeOption = "float32",
+    activation: ActivationOption = "identity",
+    blend: Annotated[str, Option(metavar="A,B", help="Write A * result + B * out.")] = "1,0",
+    bias: BiasOption = False,
+    residual: Annotated[bool, Option("--residual", help="Add a residual.")] = False,
+    options: RunOptions,
+) -> list[Layer]:
+    """One forward convolution."""
+    workload = ConvWorkload(
+        **shape.fields(options),
+        padding_mode=padding_mode,
+        bias=bias,
+        residual=residual,
+        activation=values.activation(activation),
+        blend=values.numbers("--blend", blend, float),
+        dtype=values.dtype(dtype),
+    )
+    return [Layer("conv", workload)]
+
+
+def quantized_conv(shape: ConvFlags, codes: CodeFlags, output: RequantizeFlags, options: RunOptions) -> list[Layer]:
+    """One convolution of 8-bit codes, requantized."""
+    workload = QuantizedConvWorkload(**shape.fields(options), **codes.fields(options), **output.fields())
+    return [Layer("quantized_conv", workload)]
+
+
+def integer_conv(shape: ConvFlags, codes: CodeFlags, options: RunOptions) -> list[Layer]:
+    """One convolution of 8-bit codes, to int32 sums."""
+    return [Layer("integer_conv", IntegerConvWorkload(**shape.fields(options), **codes.fields(options)))]
+
+
+def quantized_matmul(
+    *,
+    input_shape: Annotated[str, Option("--input", metavar="SHAPE", help="That of a: any batch sizes, then M,K.")],
+    weight: Annotated[str, Option(metavar="SHAPE", help="That of b: any batch sizes, then K,N.")],
+    pack: PackOption = True,
+    codes: CodeFlags,
+    output: RequantizeFlags,
+    options: RunOptions,
+) -> list[Layer]:
+    """One matrix product of 8-bit codes, requantized."""
+    shapes = options.batched(values.shape("--input", input_shape)), values.shape("--weight", weight)
+    fields = codes.fields(options) | output.fields()
+    return [Layer("quantized_matmul", QuantizedMatmulWorkload(*shapes, pack, values.device(options.device), **fields))]
+
+
+def quantize(
+    array: ConversionFlags, *, dtype: DTypeOption = "float32", y_dtype: IntegerOption = "uint8", options: RunOptions
+) -> list[Layer]:
+    """One conversion of real numbers to codes."""
+    codes = values.dtype(y_dtype, "--y-dtype", INTEGER_TYPES)
+    return [Layer("quantize", QuantizeWorkload(**array.fields(options), input_dtype=values.dtype(dtype), dtype=codes))]
+
+
+def dequantize(array: ConversionFlags, *, x_dtype: IntegerOption = "uint8", options: RunOptions) -> list[Layer]:
+    """One conversion of codes to float32."""
+    codes = values.dtype(x_dtype, "--x-dtype", INTEGER_TYPES)
+    return [Layer("dequantize", DequantizeWorkload(**array.fields(options), input_dtype=codes))]
+
+
+def im2col(
+    patches: PatchFlags,
+    *,
+    pad_value: Annotated[float, Option(metavar="X", help="What the padding holds.")] = 0,
+    options: RunOptions,
+) -> list[Layer]:
+    """One copy of an image's patches into columns."""
+    return [Layer("im2col", Im2colWorkload(**patches.fields(options), pad_value=pad_value))]
+
+
+def col2im(patches: PatchFlags, options: RunOptions) -> list[Layer]:
+    """One sum of columns into an image, whose shape is --input."""
+    return [Layer("col2im", Col2imWorkload(**patches.fields(options)))]
+
+
+COMMANDS: tuple[Callable[..., list[Layer]], ...] = (
+    conv,
+    quantized_conv,
+    integer_conv,
+    quantized_matmul,
+    quantize,
+    dequantize,
+    im2col,
+    col2im,
+)
