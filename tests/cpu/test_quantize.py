@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 import dnnkit as dk
 from dnnkit.backends.cpu import targets
 from dnnkit.core.dtypes import FLOAT32
+from dnnkit.ops.quantize import cpu
 from tests.conv_cases import LAYOUTS, on_cpu
 from tests.quantize_cases import SHAPES, TYPES, Case, check
 
@@ -28,6 +29,20 @@ def test_every_type_at_every_instruction_set(case, isa):
 @pytest.mark.parametrize("case", SHAPES.values(), ids=SHAPES)
 def test_every_shape_between_guard_pages(case, at_end):
     check(case, lambda values, layout: on_cpu(values, layout, at_end=at_end) if values.size else (values, values))
+
+
+@each_isa
+@pytest.mark.parametrize("name", ["float32_uint8", "float32_int8", "float32_int32", "float64_int8"])
+def test_results_that_are_stored_past_the_caches(name, isa, monkeypatch):
+    monkeypatch.setattr(cpu, "_STREAMED_BYTES", 0)
+    with dk.config(max_isa=isa):
+        check(TYPES[name]._replace(shape=(3, 2048 + 83)))
+
+
+def test_a_large_result_need_not_be_aligned_to_its_elements(monkeypatch):
+    monkeypatch.setattr(cpu, "_STREAMED_BYTES", 0)
+    q, out = np.arange(5000).astype(np.uint8), np.zeros(4 * 5000 + 1, np.uint8)[1:].view(np.float32)
+    assert_array_equal(dk.dequantize(q, 2, 1, out=out), 2.0 * q - 2)
 
 
 @given(st.data())

@@ -206,8 +206,10 @@ class Builder:
         self._slots.append(f"{slot.name} = alloca {type}")
         return slot
 
-    def stack(self, size: int) -> Value:
+    def stack(self, size: Index) -> Value:
         """Bytes that last until the function returns, starting on a cache line."""
+        if isinstance(size, Value):
+            return self.emit(POINTER, f"alloca i8, {size}, align 64")
         return self.allocate(f"[{size} x i8], align 64")
 
     def load(self, type: Type, address: Value, *, again: bool = False) -> Value:
@@ -216,6 +218,16 @@ class Builder:
 
     def store(self, value: Value, address: Value) -> None:
         self.emit(VOID, f"store {value}, {address}, align 1")
+
+    def stream(self, value: Value, address: Value) -> None:
+        """Store a vector past the caches, at a multiple of its size or of a cache line. `end_streams` must follow."""
+        alignment = min(value.type.lanes * value.type.bits // 8, 64)
+        self.emit(VOID, f"store {value}, {address}, align {alignment}, !nontemporal !{{i32 1}}")
+
+    def end_streams(self) -> None:
+        """On x86, no release store orders them."""
+        if self.target.architecture == "x86_64":
+            self.intrinsic(VOID, "x86.sse.sfence")
 
     def prefetch(self, address: Value, *, level: int = 2) -> None:
         """Towards that level of the cache. Any address is harmless."""

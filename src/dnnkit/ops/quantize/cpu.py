@@ -2,7 +2,7 @@
 
 A task is a tile: some rows, each a run of columns that is converted a vector at a time. Along a run the scale either
 stays the same or comes from a table. Where runs would be short, as with three channels last, the table repeats the
-scales, so that many runs join into one.
+scales, so that many runs join into one. Large results are stored past the caches, which saves reading them first.
 """
 
 import math
@@ -17,8 +17,8 @@ from dnnkit.backends.cpu.copy import Pixels
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import CLOCK, Launch, Work, threads_for
 from dnnkit.backends.cpu.targets import Target
-from dnnkit.backends.cpu.values import F32, F64, I32, Index, Value
-from dnnkit.core.arrays import numpy_address
+from dnnkit.backends.cpu.values import F32, F64, I32, I64, Index, Value
+from dnnkit.core.arrays import CACHE_LINE, numpy_address
 from dnnkit.core.dtypes import FLOAT32, FLOAT64, DType
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.loops import Loop, merged
@@ -31,6 +31,9 @@ _TASK = 16384  # elements
 _STRIDED_RUN = 256  # columns, few enough that the next row finds their cache lines
 _REPEATED_RUN = 4096  # columns, whose table stays in the second-level cache
 _BYTES_A_CYCLE = 24
+_STREAMED_BYTES = 16_000_000  # a call that moves this much leaves little of its result in any cache
+_STREAMED_RUN = 2048  # columns; the cache lines at the ends of a run are written in the ordinary way
+_AHEAD = 4096  # bytes
 
 
 class Convert(NamedTuple):
@@ -72,6 +75,7 @@ class Convert(NamedTuple):
                 out = Pixels(arrays[OUT] + out_at, self.out, 0, self.out.size if self.out_dense else out_stride)
                 tables = arrays[2] + channel * self.arithmetic.size, arrays[3] + channel * 4
                 self._run(b, x, out, tables, extents["columns"])
+        b.end_streams()
         return b.module
 
     def _run(self, b: KernelBuilder, x: Pixels, out: Pixels, tables: tuple[Value, Value], length: Value) -> None:
@@ -84,28 +88,43 @@ class Convert(NamedTuple):
             loaded = (b.load(t.times(count), table + column * (t.bits // 8)) for t, table in zip(types, tables))
             return [b.resize(each, lanes) for each in loaded]
 
-        def convert(first: Value, count: int, vectors: int = 1) -> None:
+        def convert(first: Value, count: int, vectors: int = 1, *, streams: bool = False) -> None:
             columns = [first + vector * lanes for vector in range(vectors)]
             stored = [b.resize(x.read(b, 0, column, count), lanes) for column in columns]
             scales, zero_points = zip(*(parameters(column, count) for column in columns))
             if self.out.is_integer:
-                out.write(b, b.resize(self._quantized(b, stored, scales, zero_points), count * vectors), 0, first)
+                results = [b.resize(self._quantized(b, stored, scales, zero_points), count * vectors)]
             else:
-                for column, *each in zip(columns, stored, scales, zero_points):
-                    out.write(b, b.resize(self._dequantized(b, *each), count), 0, column)
+                results = [b.resize(self._dequantized(b, *each), count) for each in zip(stored, scales, zero_points)]
+            for column, result in zip(columns, results):
+                if streams:
+                    b.stream(result, out.at(0, column))
+                else:
+                    out.write(b, result, 0, column)
 
-        for long_enough in b.either(length >= lanes):
-            if not long_enough:
-                with b.loop(length) as column:
-                    convert(column, 1)
-                continue
-            unrolled = b.index(0)
-            if self.x_dense and self.out_dense:
-                unrolled = length & -(_UNROLL * lanes)
-                with b.loop(unrolled, _UNROLL * lanes) as column:
-                    convert(column, lanes, _UNROLL)
-            with b.loop(length - unrolled, lanes) as column:  # The last vector steps back, so there is no tail.
-                convert(b.at_most(unrolled + column, length - lanes), lanes)
+        done, step = b.variable(0), _UNROLL * lanes
+
+        def whole_steps(*, streams: bool) -> None:
+            first = done.get()
+            span = (length - first) & -step
+            with b.loop(span, step) as column:
+                for ahead in range(0, step * self.x.size, CACHE_LINE) if streams else ():
+                    b.prefetch(x.at(0, first + column) + (_AHEAD + ahead), level=1)
+                convert(first + column, lanes, _UNROLL, streams=streams)
+            done.set(first + span)
+
+        if self.x_dense and self.out_dense:
+            to_line = -b.reinterpret(out.start, I64) & CACHE_LINE - 1
+            with b.when((length >= b.argument("least_streamed")) & (to_line % self.out.size).equals(0)):
+                done.set(to_line // self.out.size)
+                with b.loop(done.get(), lanes) as column:
+                    convert(column, lanes)
+                whole_steps(streams=True)
+            whole_steps(streams=False)
+        for fills_a_vector in b.either(length >= lanes):
+            count, first = lanes if fills_a_vector else 1, done.get()
+            with b.loop(length - first, count) as column:  # The last vector steps back, so there is no tail.
+                convert(b.at_most(first + column, length - count), count)
 
     def _quantized(
         self, b: KernelBuilder, stored: Sequence[Value], scales: Sequence[Value], zero_points: Sequence[Value]
@@ -164,7 +183,7 @@ def _work(problem: QuantizeProblem, target: Target, tiling: _Tiling) -> Work:
         "rows": (rows, even_share(rows.size, _TASK // min(tiling.columns, run.size))),
         **{f"outer{n}": (loop, 1) for n, loop in enumerate(outer)},
     }
-    arguments = {}
+    arguments = {"least_streamed": _STREAMED_RUN if problem.bytes_moved >= _STREAMED_BYTES else 1 << 62}
     for name, (loop, block) in levels.items():
         arguments |= {f"{name}.size": loop.size, f"{name}.block": block, f"{name}.blocks": ceil_div(loop.size, block)}
         for place, stride in enumerate(loop.strides):
