@@ -160,7 +160,7 @@ BAD_ARGUMENTS = [
     ({"bias": ones(5)}, r"bias must have shape \(4,\), got \(5,\)"),
     ({"residual": ones(2, 4, 6, 6)}, "residual must have shape"),
     ({"out": ones(2, 4, 5, 6)}, "out must have shape"),
-    ({"out": np.lib.stride_tricks.as_strided(ones(200), (2, 4, 5, 5), (4, 4, 4, 4))}, "out overlaps itself"),
+    ({"out": np.lib.stride_tricks.as_strided(ones(200), (2, 4, 5, 5), (4, 4, 4, 4))}, "out may overlap itself"),
     ({"out": None, "blend": (1, 1)}, "needs out="),
     ({"stride": 0}, "stride must be at least 1, got 0"),
     ({"stride": 1.0}, "stride must be an integer"),
@@ -198,6 +198,22 @@ def test_a_tensor_whose_storage_was_freed_is_refused(w):
         dk.conv(x, w)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_pytorchs_transformations_are_refused(x, w):
+    x = torch.tensor(x)
+    dk.conv(x, w)
+    with pytest.raises(dk.InvalidArgument, match="memory of its own"):
+        torch.vmap(lambda each: dk.conv(each, w))(x[None])
+    with pytest.raises(dk.InvalidArgument, match="traced"):
+        torch.jit.trace(lambda each: dk.conv(each, w), x)
+
+
+def test_numpys_spellings_of_options(x, w):
+    with dk.config(transforms=np.False_, threads=np.int8(2)):
+        y = dk.conv(x, w, stride=np.array(2), padding=np.array([1, 0]), blend=(ml_dtypes.bfloat16(2), np.float32(0)))
+    assert_array_equal(y, 2 * reference(x, w, stride=2, padding=(1, 0)))
+
+
 def test_a_named_algorithm_is_never_swapped(x, w):
     with pytest.raises(dk.Unsupported, match=r"winograd needs a window of 3.*\(2, 2\)") as caught:
         dk.conv(x, w, algorithm="winograd")
@@ -226,6 +242,14 @@ def test_a_plan_refuses_other_shapes_strides_types_and_places(x, w):
             plan(*arrays)
     with pytest.raises(dk.InvalidArgument, match="only its arrays"):
         plan(x, w, stride=2)
+
+
+def test_a_plan_refuses_an_array_given_twice_and_plain_weights_for_packed_ones(x, w):
+    with pytest.raises(dk.InvalidArgument, match="x was given both"):
+        dk.plan(dk.conv, x, w)(x, w, x=x)
+    with pytest.raises(dk.InvalidArgument, match=r"w was planned as .* dk\.pack"):
+        dk.plan(dk.conv, x, dk.pack(w))(x, dk.channels_last(w))
+    assert_array_equal(dk.plan(dk.conv, x, w)(x, dk.pack(w)), reference(x, w))
 
 
 def test_a_plan_freezes_the_settings():
@@ -268,8 +292,8 @@ def test_config_holds_for_one_thread_or_task_and_nests():
 
 @pytest.mark.parametrize("bad", [{"threads": 0}, {"thread": 2}, {"transforms": "no"}, {"workspace_limit": -1}], ids=str)
 def test_a_bad_setting_is_named(bad):
-    with pytest.raises(dk.InvalidArgument, match=next(iter(bad))), dk.config(**bad):
-        pass
+    with pytest.raises(dk.InvalidArgument, match=next(iter(bad))):
+        dk.config(**bad)
 
 
 def test_settings_from_the_environment():

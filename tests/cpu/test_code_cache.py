@@ -72,6 +72,12 @@ def test_entries_are_private_and_one_that_others_can_write_is_not_trusted(cache)
     assert code_cache.read("kernel") is None
 
 
+def test_nothing_is_written_once_the_source_has_changed(cache, monkeypatch):
+    monkeypatch.setattr(code_cache, "_generators_digest", lambda: b"upgraded")
+    code_cache.write("kernel", b"some code")
+    assert not cache.exists()
+
+
 def test_the_cache_is_bounded_and_leaves_other_files_alone(cache, monkeypatch):
     monkeypatch.setattr(code_cache, "MOST_ENTRIES", 8)
     cache.mkdir()

@@ -110,6 +110,24 @@ def test_nan_and_infinity_reach_only_the_outputs_that_read_them(groups):
         np.testing.assert_array_equal(y, expected, err_msg=str(name))
 
 
+@pytest.mark.parametrize("layout", [dk.channels_last, np.asarray])
+@pytest.mark.parametrize("mode", ["zeros", "replicate", "circular"])
+def test_cropped_cells_are_never_read(layout, mode):
+    x, w = np.ones((1, 16, 12, 12), np.float32), np.ones((16, 16, 3, 3), np.float32)
+    x[:, :, 8:] = x[..., 10:] = np.nan
+    options = {"padding": [(1, -4), (1, -2)], "padding_mode": mode}
+    expected = dk.conv(x, w, **options, algorithm="reference")
+    for name, y in results_of_variants(layout(x), w, **options, pick=one_of_each_kind).items():
+        np.testing.assert_allclose(y, expected, rtol=1e-5, equal_nan=False, err_msg=str(name))
+
+
+@pytest.mark.parametrize("window", [(4096, 1, 1), (512, 3, 3), (1, 127, 127), (1, 1, 131072), (3, 40, 40)], ids=str)
+def test_long_sums_of_equal_terms_keep_their_accuracy(window):
+    x, w = np.full((1, *window), 0.1, np.float32), np.ones((16, *window), np.float32)
+    for name, y in results_of_variants(x, w, pick=one_of_each_kind).items():
+        np.testing.assert_allclose(y, 0.1 * x.size, rtol=2e-5, err_msg=str(name))
+
+
 def test_winograd_keeps_its_accuracy_on_long_sums_of_positive_values():
     random = np.random.default_rng(0)
     x, w = (dk.channels_last(random.random(shape, np.float32)) for shape in ((1, 4096, 8, 8), (16, 4096, 3, 3)))

@@ -124,6 +124,12 @@ def test_the_largest_sum_that_fits_and_a_bias_beyond_it():
     assert y.item() == pytest.approx(terms * 255 * 255 + 2**31 - 1, rel=2e-7)
 
 
+def test_a_bias_that_could_overflow_is_rounded_once():
+    function, (x, w, bias), named = draw_call(CASES["groups_to_float"].but(activation=None))
+    bias[::2], bias[1::4] = 2**31 - 1, -(2**31)
+    np.testing.assert_array_equal(function(x, w, bias, **named), function(x, w, bias, **named, algorithm="reference"))
+
+
 @pytest.mark.parametrize("isa", INTEGER_ISAS)
 @pytest.mark.parametrize("y_dtype", ["uint8", "int8", "int32"])
 def test_ties_go_to_even_before_the_zero_point_and_extremes_saturate(isa, y_dtype):

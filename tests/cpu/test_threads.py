@@ -49,6 +49,14 @@ def test_a_forked_child_gets_workers_of_its_own(torch):
     run(torch, ONES, script)
 
 
+def test_a_forked_child_can_pack_a_tensor():
+    run(BUSY_TORCH, ONES, "w = torch.ones(256, 256, 3, 3); in_child(lambda: dk.pack(w))")
+
+
+def test_a_thread_with_a_small_stack():
+    run(ONES, "check(); threading.stack_size(1 << 17); in_threads(check)")
+
+
 def test_a_fork_from_before_the_import_is_noticed():
     fork = """
         import os, sys
@@ -58,14 +66,13 @@ def test_a_fork_from_before_the_import_is_noticed():
     run(BUSY_TORCH, fork, ONES, "check()")
 
 
-def test_forking_while_another_thread_compiles():
+def test_forking_while_another_thread_imports_or_compiles():
     script = """
-        check()
         compiling = threading.Thread(target=lambda: [check(outputs) for outputs in range(17, 25)])
         compiling.start()
         for outputs in range(30, 34):
-            time.sleep(0.05)
             in_child(lambda: check(outputs))
+            time.sleep(0.05)
         compiling.join()
     """
     run(ONES, script)

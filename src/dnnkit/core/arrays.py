@@ -92,7 +92,7 @@ def describe(name: str, array: Any) -> ArraySpec:
     packed, outlier_bits = (True, array.outlier_bits) if isinstance(array, Packed) else (False, None)
     array = unpacked(array)
     if isinstance(array, np.ndarray):
-        if type(array).__name__ == "MaskedArray":
+        if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
             raise InvalidArgument(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled()")
         dtype = _dtype(name, str(array.dtype))
         strides, device, aligned = array.strides, CPU, True
@@ -126,6 +126,8 @@ def _check_tensor(name: str, tensor: Any) -> None:
             f"{name} requires a gradient, which this call would not record: detach it or use torch.no_grad();"
             " differentiable forms belong to dnnkit.torch.functional"
         )
+    if torch.jit.is_tracing():
+        raise InvalidArgument(f"{name} is being traced, and torch.jit.trace would not record this call")
     if not (tensor.is_cpu or tensor.is_cuda):
         raise InvalidArgument(f"{name} is on device {tensor.device}; the devices are cpu and cuda")
     if tensor.layout != torch.strided or tensor.is_nested:
@@ -154,10 +156,14 @@ def addresses(arrays: Sequence[Any]) -> list[int]:
             found.append(0)
         elif isinstance(array, np.ndarray):
             found.append(_word_at(id(array) + _DATA_FIELD).value)
-        elif (address := array.data_ptr()) > 0xFFFF or array.numel() == 0:
-            found.append(address)
         else:
-            raise InvalidArgument(f"a tensor of shape {tuple(array.shape)} has no memory: its storage was freed")
+            try:
+                address = array.data_ptr()
+            except RuntimeError:  # as under torch.vmap
+                address = 0
+            if address <= 0xFFFF and array.numel():
+                raise InvalidArgument(f"a tensor of shape {tuple(array.shape)} has no memory of its own")
+            found.append(address)
     return found
 
 
@@ -195,8 +201,8 @@ def to_numpy(array: Any) -> np.ndarray:
 
 def assign(target: Any, source: Any) -> None:
     """target[...] = source, between any two kinds of array of one type."""
-    if not is_tensor(target):
-        target[...] = to_numpy(source)
+    if not is_tensor(target) or target.is_cpu:  # PyTorch's own copy can hang in a forked child
+        to_numpy(target)[...] = to_numpy(source)
         return
     torch = sys.modules["torch"]
     if not is_tensor(source):

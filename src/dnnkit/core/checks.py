@@ -12,6 +12,8 @@ LARGEST_OPTION = 2**31 - 1
 
 
 def is_integer(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim == 0 and value.dtype.kind in "iu"
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
@@ -31,6 +33,8 @@ def integer(name: str, value: Any, least: int, most: int = LARGEST_OPTION) -> in
 
 def real(name: str, value: Any) -> float:
     """Any number but NaN."""
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        value = value.item()
     if not isinstance(value, numbers.Real) or isinstance(value, bool) or value != value:
         raise InvalidArgument(f"{name} must be a number, got {value!r}")
     try:

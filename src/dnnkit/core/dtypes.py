@@ -1,5 +1,6 @@
 """The element types, independent of any array library."""
 
+import contextlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -62,6 +63,8 @@ ALL_DTYPES = DTYPES | {dtype.name: dtype for dtype in (UINT8, INT8, INT32)}
 def as_dtype(name: str, value: Any, allowed: Collection[DType]) -> DType:
     """A type as callers spell it: by name, or as NumPy's or PyTorch's."""
     spelling = value.__name__ if isinstance(value, type) and value not in (int, float) else str(value)
+    with contextlib.suppress(TypeError, ValueError, SyntaxError):
+        spelling = str(np.dtype(value)) if isinstance(value, str) else spelling
     dtype = ALL_DTYPES.get(spelling.removeprefix("torch."))
     if dtype is None or dtype not in allowed:
         raise InvalidArgument(f"{name} must be one of {', '.join(map(str, allowed))}; got {value!r}")

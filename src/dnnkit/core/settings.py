@@ -3,10 +3,12 @@
 import functools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from typing import Any
+
+import numpy as np
 
 from dnnkit.core import checks
 from dnnkit.core.errors import InvalidArgument, Unsupported
@@ -43,8 +45,7 @@ def current() -> Settings:
     return chosen.get() or _from_environment()
 
 
-@contextmanager
-def config(**changes: Any) -> Iterator[Settings]:
+def config(**changes: Any) -> AbstractContextManager[Settings]:
     """Change settings for the current thread or task, until the `with` block ends.
 
     threads: how many CPU threads a call may use. None takes every core that the process may use.
@@ -58,6 +59,11 @@ def config(**changes: Any) -> Iterator[Settings]:
     log: "commands" prints each distinct call as a `dnnkit profile` line.
     """
     checked = {name: _checked(checks.one_of("a setting", name, _NAMES), name, changes[name]) for name in changes}
+    return _changed(checked)
+
+
+@contextmanager
+def _changed(checked: dict[str, Any]) -> Iterator[Settings]:
     before = current()
     with use(_interned(*(checked.get(name, getattr(before, name)) for name in _NAMES))) as settings:
         yield settings
@@ -81,11 +87,11 @@ def _checked(name: str, label: str, value: Any) -> Any:
         if name == "workspace_limit":
             return checks.integer(label, value, 0, 2**63)
         return checks.one_of(label, value, ISA_NAMES if name == "max_isa" else ("commands",))
-    if not isinstance(value, bool):
+    if not isinstance(value, bool | np.bool_):
         raise InvalidArgument(f"{label} must be true or false, got {value!r}")
     if name == "search" and value:
         raise Unsupported(f"{label}=True needs a timed search, which this version lacks; name an algorithm instead")
-    return value
+    return bool(value)
 
 
 @functools.cache

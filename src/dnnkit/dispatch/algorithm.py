@@ -1,10 +1,10 @@
 """What a primitive tells the dispatcher: its problem, and the algorithms that can solve it."""
 
-import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from dnnkit.core.forking import import_module
 from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec
 
@@ -76,8 +76,8 @@ class Algorithm:
     transforms: bool = False  # whether config(transforms=False) keeps "auto" from it
 
     def why_not(self, problem: Problem, settings: Settings) -> str | None:
-        why_not = getattr(importlib.import_module(self.module), "why_not", None)
+        why_not = getattr(import_module(self.module), "why_not", None)
         return why_not(problem, settings) if why_not else None
 
     def candidates(self, problem: Problem, settings: Settings) -> list[Candidate]:
-        return list(importlib.import_module(self.module).candidates(problem, settings))
+        return list(import_module(self.module).candidates(problem, settings))

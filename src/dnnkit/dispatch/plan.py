@@ -31,11 +31,8 @@ class Plan:
         self.problem = runner.problem
 
         self._primitive, self._options, self._settings = primitive, hashable(options), settings.current()
-        self._specs, self._signatures, self._run = (
-            primitive.describe(arrays),
-            signatures(arrays),
-            primitive.bind(runner, values).run,
-        )
+        self._specs, self._signatures = primitive.describe(arrays), signatures(arrays)
+        self._run = primitive.bind(runner, values).run
         self._runner, self._values = runner, dict(zip(primitive.parameters, map(snapshot, values)))
         self._places = {name: index for index, name in enumerate(primitive.arrays)}
         # For each number of positional arrays that the function takes, the Nones that complete them.
@@ -52,8 +49,10 @@ class Plan:
             for name in named:
                 if name in values:
                     values = values | {name: named[name]}
+                elif (place := self._places[name]) >= len(positional):
+                    arrays[place] = named[name]
                 else:
-                    arrays[self._places[name]] = named[name]
+                    self._by_name(positional, named)  # which refuses it
         except KeyError:
             raise InvalidArgument(
                 f"this plan takes only its arrays ({', '.join(self._given())}), placed as in the function;"
@@ -80,7 +79,7 @@ class Plan:
         return [name for name, spec in self._specs.items() if spec is not None]
 
     def _run_equivalent(self, arrays: list[Any], values: tuple[Any, ...]) -> Any:
-        """Arrays may differ in their library, their alignment, or in being packed. Other differences are refused."""
+        """Arrays may differ in their library, their alignment, or in being packed since. All else is refused."""
         native = self._primitive.adopt(arrays)
         for name, spec in self._primitive.describe(native).items():
             planned = self._specs[name]
@@ -91,17 +90,19 @@ class Plan:
         return self._primitive.hand_back(self._primitive.bind(runner, values).run(native), arrays)
 
 
-def _equivalent(a: ArraySpec | None, b: ArraySpec | None) -> bool:
-    if a is None or b is None:
-        return a is b
-    same_strides = a.strides == b.strides or a.packed or b.packed or a.size == 0
-    return same_strides and (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
+def _equivalent(given: ArraySpec | None, planned: ArraySpec | None) -> bool:
+    if given is None or planned is None:
+        return given is planned
+    same_form = given.packed or given.size == 0 or (given.strides == planned.strides and not planned.packed)
+    fields = ("shape", "dtype", "device", "outlier_bits")
+    return same_form and all(getattr(given, field) == getattr(planned, field) for field in fields)
 
 
 def _summary(spec: ArraySpec | None) -> str:
     if spec is None:
         return "absent"
-    return f"{spec.dtype} of shape {spec.shape} with strides {spec.steps} on {spec.device}"
+    form = f"from dk.pack with outlier_bits={spec.outlier_bits}" if spec.packed else f"with strides {spec.steps}"
+    return f"{spec.dtype} of shape {spec.shape} {form} on {spec.device}"
 
 
 def bind(function: Any, /, *args: Any, **kwargs: Any) -> tuple[Primitive, tuple[Any, ...], tuple[Any, ...]]:

@@ -123,4 +123,4 @@ def check_output(out: ArraySpec) -> None:
     if out.packed:
         raise InvalidArgument("out comes from dk.pack, so it is immutable")
     if overlaps_itself(out):
-        raise InvalidArgument(f"out overlaps itself: it has shape {out.shape} and strides {out.strides} in bytes")
+        raise InvalidArgument(f"out may overlap itself: it has shape {out.shape} and strides {out.strides} in bytes")

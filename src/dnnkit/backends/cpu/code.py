@@ -3,20 +3,16 @@
 import ctypes
 import mmap
 import os
-import threading
 from typing import Protocol
 
 from dnnkit.backends.cpu import code_cache
 from dnnkit.backends.cpu.builder import Module
+from dnnkit.core import forking
 from dnnkit.core.errors import Unsupported
 
 MOST_LOADED = 1024  # beside those that a plan still holds
 
 libc = ctypes.CDLL(None, use_errno=True)
-
-# LLVM is not thread-safe, and a child forked in the middle of a compilation would inherit its locks.
-_compiling = threading.Lock()
-os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release)
 
 
 class Description(Protocol):
@@ -47,7 +43,7 @@ def load(description: Description) -> Code:
     key = repr(description)
     if loaded := _loaded.get(key):
         return loaded
-    with _compiling:
+    with forking.guard:  # which also keeps LLVM to one thread
         entry = code_cache.read(key)
         if entry is None:
             entry = build(description)

@@ -4,7 +4,6 @@ It is disposable: a bad entry is a miss, and a failed write is not an error.
 """
 
 import contextlib
-import functools
 import hashlib
 import os
 import stat
@@ -37,6 +36,8 @@ def write(description: str, payload: bytes) -> None:
 
     key, where = _key(description), folder()
     with contextlib.suppress(OSError):
+        if _generators_digest() != _AS_IMPORTED:
+            return  # the source changed under this process, so its code may be of either version
         os.makedirs(where, mode=0o700, exist_ok=True)
         handle, unfinished = tempfile.mkstemp(_SUFFIX, dir=where)
         with open(handle, "wb") as file:
@@ -58,10 +59,9 @@ def _digest(data: bytes) -> bytes:
 
 
 def _key(description: str) -> bytes:
-    return _digest(_generators_digest() + description.encode())
+    return _digest(_AS_IMPORTED + description.encode())
 
 
-@functools.cache
 def _generators_digest() -> bytes:
     """Of the source that generates kernels, so that neither an upgrade nor an edit meets stale code."""
     package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
@@ -73,3 +73,6 @@ def _generators_digest() -> bytes:
                 with open(os.path.join(parent, name), "rb") as file:
                     digest.update(file.read())
     return digest.digest()
+
+
+_AS_IMPORTED = _generators_digest()

@@ -42,7 +42,7 @@ def _native_launch() -> Callable[[bytes, bytes], None]:
 
 
 class Launch:
-    """It holds no state, so any number of threads may run it at once."""
+    """A call changes nothing in it, so any number of threads may run it at once."""
 
     def __init__(self, work: Work, arrays: int, thread_count: int, settings: Settings) -> None:
         stages = [work]

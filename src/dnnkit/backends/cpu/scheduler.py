@@ -100,7 +100,7 @@ def _launch(module: Module, work: Builder, omp_member: Builder) -> None:
     b = Builder(module, "launch", [POINTER, POINTER])
     job, addresses = b.parameters
     pool, tasks, threads = _get(job, Job.pool, POINTER), _get(job, Job.tasks), _get(job, Job.threads)
-    call, stretches = b.stack(ctypes.sizeof(_Call)), b.stack(MOST_THREADS * ctypes.sizeof(_Stretch))
+    call, stretches = b.stack(ctypes.sizeof(_Call)), b.stack(threads * ctypes.sizeof(_Stretch))
     for field, value in ((_Call.job, job), (_Call.addresses, addresses), (_Call.stretches, stretches)):
         _set(call, field, value)
     with b.loop(threads) as thread:

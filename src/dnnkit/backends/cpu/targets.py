@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found,unused-ignore]
 
-from dnnkit.core import settings
+from dnnkit.core import forking, settings
 from dnnkit.core.dtypes import BFLOAT16, INT8, UINT8, DType
 from dnnkit.core.errors import InvalidArgument, Unsupported
 
@@ -80,9 +80,8 @@ _LLVM_FEATURES = {"avx_vnni": "avxvnni", "avx512_bf16": "avx512bf16", "neon_bf16
 def _host_has(name: str) -> bool:
     if name in _NUMPY_FEATURES:
         return all(__cpu_features__[feature] for feature in _NUMPY_FEATURES[name])
-    import llvmlite.binding as llvm
-
-    return bool(llvm.get_host_cpu_features().get(_LLVM_FEATURES[name]))
+    with forking.guard:
+        return bool(forking.import_module("llvmlite.binding").get_host_cpu_features().get(_LLVM_FEATURES[name]))
 
 
 def baseline() -> Target:

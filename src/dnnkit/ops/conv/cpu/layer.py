@@ -129,17 +129,20 @@ class Layer(NamedTuple):
         return output * self.windows[axis].stride - b.argument(f"before.{AXES[axis]}")
 
     def source(self, b: KernelBuilder, axis: int, cell: Value) -> tuple[Value, Value]:
-        """The cell of the image that stands at `cell`, and whether there is one rather than a zero."""
-        size = b.argument(f"size.{AXES[axis]}")
+        """The cell of the image that stands at `cell`, and whether there is one rather than a zero.
+
+        A tile that overhangs the output never sees a cell beyond those that the output reads: it could hold a NaN.
+        """
         if self.padding_mode in (None, "zeros"):
-            return cell, cell.in_range(size)
+            return cell, cell.in_range(b.argument(f"read.{AXES[axis]}"))
+        size, cell = b.argument(f"size.{AXES[axis]}"), b.at_most(cell, b.argument(f"last.{AXES[axis]}"))
         if self.padding_mode == "reflect":
             cell = b.select(cell < 0, -cell, b.select(cell < size, cell, 2 * size - 2 - cell))
         elif self.padding_mode == "circular":
             period = b.argument(f"period.{AXES[axis]}")
             cell += b.select(cell < 0, period, b.select(cell < size, 0, -period))
-        # That is all of "replicate". It also keeps a tile that overhangs the output from reading outside the image.
-        cell = b.clamp(cell, 0, size - 1)
+        else:
+            cell = b.clamp(cell, 0, size - 1)
         return cell, cell.equals(cell)
 
 
@@ -160,6 +163,8 @@ def layer_arguments(problem: ConvProblem) -> dict[str, float]:
             arguments |= {f"{name}.{each}": stride for each, stride in zip(("image", "channel", *AXES), strides)}
     for name, axis in zip(AXES, problem.volume):
         arguments |= {f"size.{name}": axis.size, f"before.{name}": axis.before, f"period.{name}": axis.period}
+        last = (axis.output - 1) * axis.stride + axis.extent - 1 - axis.before
+        arguments |= {f"last.{name}": last, f"read.{name}": min(max(last + 1, 0), axis.size)}
     arguments |= {f"outputs.{name}": size for name, size in zip(DIMENSIONS, output_sizes(problem))}
     if problem.bias:
         arguments["bias.channel"] = problem.bias.strides[0]

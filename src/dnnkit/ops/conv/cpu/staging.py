@@ -119,7 +119,7 @@ class Staging(NamedTuple):
             return b.at_most((b.at_least(column - first, 0) + (step - 1)) // step, count)
 
         low = cells_before(0)
-        inside = b.select(exists, cells_before(b.argument("size.column")) - low, 0)
+        inside = b.select(exists, cells_before(b.argument("read.column")) - low, 0)
         source = row.run([0, 0, 0, first + low * step], step)
         copy_pixels(b, source, target._replace(start=target.at(low)), inside, channels)
         with b.loop(count - inside) as outside:

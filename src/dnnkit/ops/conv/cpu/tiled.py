@@ -9,6 +9,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -30,6 +31,8 @@ from dnnkit.ops.conv.cpu.packing import Packing
 from dnnkit.ops.conv.cpu.pixel_table import MOST_PIXELS, PixelTable
 from dnnkit.ops.conv.cpu.staging import Inputs, Staging, in_place
 from dnnkit.ops.conv.problem import ConvProblem
+
+_LONGEST_CHAIN = 1024  # of additions. With equal terms every rounding errs the same way, to 1e-5 over so many.
 
 
 class _Loop(NamedTuple):
@@ -84,8 +87,9 @@ class Tiled:
 
     @property
     def segment(self) -> int:
-        """As much of a run as keeps the weights within a quarter of the cache."""
-        most = self.layer.target.cache_bytes // 4 // (self.outer_taps * self.blocking.input_bytes)
+        """As much of a run as keeps the weights within a quarter of the cache, and a chain of roundings short."""
+        terms = self.layer.target.cache_bytes // 4 // self.blocking.input_bytes
+        most = (terms if self.layer.dtype.is_integer else min(terms, _LONGEST_CHAIN)) // self.outer_taps
         return round_up(even_share(self.run, most), self.blocking.turn_inputs)
 
     @property
@@ -151,12 +155,36 @@ class Tiled:
                     destination.prefetch(b, table.places(first, rows), outputs)
                 sweep = functools.partial(_turns, b, loops, [start + offset for offset in table.inputs(first, rows)])
                 sums = ends.start(segment, rows, sweep)
-                for sources, weights in sweep(b.array(ARRAYS.index("w")) + panel * self.panel_bytes):
-                    blocking.turn(b, sums, sources, weights)
-                    ahead.fetch()
+                with self._short_chains(b, sums) as after_turn:
+                    for sources, weights in sweep(b.array(ARRAYS.index("w")) + panel * self.panel_bytes):
+                        blocking.turn(b, sums, sources, weights)
+                        ahead.fetch()
+                        after_turn()
                 totals = [total for row in sums for total in blocking.tile.finish(b, row)]
                 for whole in self._whole_sums(b, totals, first, segment):
                     ends.finish(whole, table.places(first, rows))
+
+    @contextmanager
+    def _short_chains(self, b: KernelBuilder, sums: Sums) -> Iterator[Callable[[], None]]:
+        """Where the taps alone make too long a chain, the sums are put aside every so many turns and start afresh."""
+        terms = self.outer_taps * self.segment
+        if self.layer.dtype.is_integer or self.outer_taps <= _LONGEST_CHAIN:
+            yield lambda: None
+            return
+        period, turns = ceil_div(math.isqrt(terms), self.blocking.turn_inputs), b.variable(0)
+        pairs = [(total, b.variable(b.constant(total.get().type, 0))) for row in sums for total in row]
+
+        def after_turn() -> None:
+            turns.set(turns.get() + 1)
+            with b.when(turns.get().equals(period)):
+                turns.set(0)
+                for total, aside in pairs:
+                    aside.set(aside.get() + total.get())
+                    total.set(0)
+
+        yield after_turn
+        for total, aside in pairs:
+            total.set(total.get() + aside.get())
 
     def _whole_sums(self, b: KernelBuilder, totals: list[Value], first: Value, segment: Value) -> Iterator[list[Value]]:
         """The body runs after the last segment. Until then, the totals wait in scratch."""

@@ -105,7 +105,7 @@ class IntegerEnds:
                 each / scale for each, scale in zip(given, sum_scales)
             ]
         early = [b.clamp(each, -self._integer("bias_room"), self._integer("bias_room")) for each in given]
-        return early, [b.convert(each - part, self._floats) for each, part in zip(given, early)]
+        return early, [each - part for each, part in zip(given, early)]
 
     def _in_tile_order(self, vectors: list[Value]) -> list[Value]:
         if not self._permuted:
@@ -160,13 +160,16 @@ class IntegerEnds:
                 )
 
     def _biased(self, rows: list[list[Value]]) -> list[list[Value]]:
-        b = self._b
+        b, double = self._b, F64.times(self._blocking.lanes)
         biased = [[b.variable(b.convert(total, self._floats)) for total in row] for row in rows]
         if self._layer.bias:
             with b.when(self._has_late_bias):
-                for row in biased:
-                    for total, bias in zip(row, self._late_bias):
-                        total.set(total.get() + bias)
+                for row, totals in zip(biased, rows):
+                    for value, total, bias in zip(row, totals, self._late_bias):
+                        if bias.type.is_float:
+                            value.set(value.get() + bias)
+                        else:
+                            value.set(b.convert(b.convert(total, double) + b.convert(bias, double), self._floats))
         return [[total.get() for total in row] for row in biased]
 
     def _scaled(self, row: list[Value], place: Place) -> list[Value]:
