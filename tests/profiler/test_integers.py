@@ -247,3 +247,9 @@ def test_a_copy_is_held_to_the_bandwidth_alone(dnnkit):
     assert row["roofline"] == pytest.approx(row["gbytes_per_second"] / row["peak_gbytes_per_second"])
     assert row["gflops"] is None
     assert "of copy" in dnnkit(line).out
+
+
+def test_no_peer_is_given_an_empty_array(dnnkit):
+    (row,) = dnnkit("profile quantized_matmul --input 4,64 --weight 64,0 --against all --json").rows
+
+    assert (row["status"], row["peers"]) == ("passed", [])

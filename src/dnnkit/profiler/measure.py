@@ -47,7 +47,9 @@ def measure(layer: Layer, bench: Bench, method: Method) -> list[Row]:
     ours = _verify_ours(layer, trial, method.algorithms)
     rows = [row for row, _ in ours]
     any_passed = any(row.status == "passed" for row in rows)
-    theirs = [side for peer in method.peers if any_passed for side in _verify_peer(peer, layer.workload, trial, bench)]
+    # Empty arrays leave nothing to race, and some peers crash on them.
+    rivals = method.peers if any_passed and all(spec.size for spec in layer.workload.specs.values()) else ()
+    theirs = [side for peer in rivals for side in _verify_peer(peer, layer.workload, trial, bench)]
     for row in rows:
         row.max_isa = settings.current().max_isa
         row.threads, row.cold, row.peers = bench.threads, method.cold, [peer_row for peer_row, _ in theirs]

@@ -8,7 +8,7 @@ from dnnkit.profiler.benches import host
 
 # OpenVINO has its own copy of oneDNN, which reads the same variable. Each library reads its variable once.
 VARIABLES = ("ONEDNN_MAX_CPU_ISA", "FBGEMM_ENABLE_INSTRUCTIONS", "ATEN_CPU_CAPABILITY")
-X86_CEILINGS = {  # None where the library has nothing better, or no way to be held
+X86_CEILINGS = {  # None where the library has nothing better. FBGEMM has nothing below AVX2
     "portable": ("SSE41", "AVX2", "default"),
     "avx2": ("AVX2", "AVX2", "avx2"),
     "avx_vnni": ("AVX2_VNNI", "AVX2", "avx2"),
