@@ -57,7 +57,8 @@ if __name__ == "__main__":
         check_tuples(tuple(argument for argument in program.ordered if isinstance(argument, tuple)))
         compiled = program.compile(target)
         code = compiled.asm["ptx" if target.backend == "cuda" else "amdgcn"]
-        assert bool(re.search(r"mma.*\.s8\.s8|v_mfma_i32.*i8", code)) == ("filters" in program.arguments)
+        multiplies = compiled.name in ("_integer_gather", "_integer_small_groups")
+        assert bool(re.search(r"mma.*\.s8\.s8|v_mfma_i32.*i8", code)) == multiplies
         if target.backend == "cuda":
             assert not re.search(r"\b(fma\.rn|mul|add)\.f32", code), "only add.rn and mul.rn stay apart"
             check_parameters(program, target)

@@ -52,30 +52,25 @@ def offsets_at(view: View, outer: tl.tensor, position: tl.tuple, channel: tl.ten
 
 
 @triton.jit
-def load(view: View, offsets: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    """A tile, with zeros where `mask` is false."""
-    return load_at(view, view.start + offsets, mask)
-
-
-@triton.jit
-def load_at(view: View, pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    pointers, mask = tl.broadcast(pointers, mask)
+def load(view: View, offsets: tl.tensor, mask: tl.tensor, other: tl.tensor = 0.0) -> tl.tensor:
+    """A tile, with `other` where `mask` is false."""
+    pointers, mask = tl.broadcast(view.start + offsets, mask)
     if view.vectors:
-        tile = tl.load(pointers, mask=mask, other=0.0)
+        tile = tl.load(pointers, mask=mask, other=other)
     elif view.channels_inner:
-        tile = load_singly(pointers, mask)
+        tile = load_singly(pointers, mask, other)
     else:
-        tile = load_singly(pointers.trans(), mask.trans()).trans()
+        tile = load_singly(pointers.trans(), mask.trans(), other).trans()
     return tile
 
 
 @triton.jit
-def load_singly(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
+def load_singly(pointers: tl.tensor, mask: tl.tensor, other: tl.tensor = 0.0) -> tl.tensor:
     """Element by element, with a warp's threads along the last dimension.
 
     Where Triton sees no vectors, the dimension that it picks depends on its version. A flat load leaves no choice.
     """
-    return tl.load(pointers.ravel(), mask=mask.ravel(), other=0.0).reshape(pointers.shape)
+    return tl.load(pointers.ravel(), mask=mask.ravel(), other=other).reshape(pointers.shape)
 
 
 @triton.jit

@@ -20,7 +20,7 @@ from dnnkit.ops.quantized.problem import Quantization, QuantizedProblem
 # The words of the table that carries a call's parameters: five numbers, the padding, and three rows of channels.
 X_ZERO_POINT, _Y_ZERO_POINT, _RESIDUAL_ZERO_POINT, _INVERSE_Y_SCALE, _RESIDUAL_SCALE = map(tl.constexpr, range(5))
 _PADDING = tl.constexpr(32)  # the code x_zero_point, over so many cache lines that none of them is a bottleneck
-_PADDING_LINES, _LINE = tl.constexpr(32), tl.constexpr(128)
+_PADDING_LINES, _LINE = tl.constexpr(128), tl.constexpr(128)
 _FIRST_ROW = tl.constexpr(_PADDING.value + _PADDING_LINES.value * _LINE.value // 4)
 
 
@@ -76,14 +76,17 @@ def requantization(problem: QuantizedProblem, table_slot: int, floating: KernelE
 def load_padded(layer: Layer, offsets: tl.tensor, inside: tl.tensor, mask: tl.tensor) -> tl.tensor:
     """A tile of x, with its zero point where it is not `inside` the image. `inside` may be None.
 
-    Those lanes read the table instead. Putting the value in afterwards would cost a trip through shared memory.
+    Vectors are copied ahead into shared memory, where only zeros can be filled in, so those lanes read the table.
     """
-    pointers = layer.x.start + offsets
-    if inside is not None:
-        line = (tl.program_id(0) + tl.arange(0, offsets.shape[0])[:, None]) % _PADDING_LINES
-        padding = layer.epilogue.codes + 4 * _PADDING + line * _LINE + tl.arange(0, offsets.shape[1])[None, :] % _LINE
-        pointers = tl.where(inside, pointers, padding)
-    return views.load_at(layer.x, pointers, mask)
+    if inside is None:
+        tile = views.load(layer.x, offsets, mask)
+    elif layer.x.vectors:
+        line = layer.epilogue.codes + 4 * _PADDING + tl.program_id(0) % _PADDING_LINES * _LINE
+        padding = line + tl.arange(0, offsets.shape[1])[None, :] % _LINE
+        tile = tl.load(tl.where(inside, layer.x.start + offsets, padding), mask=mask, other=0)
+    else:
+        tile = views.load(layer.x, offsets, mask & inside, tl.load(layer.epilogue.codes + 4 * _PADDING))
+    return tile
 
 
 @triton.jit

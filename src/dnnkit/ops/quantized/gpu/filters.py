@@ -120,6 +120,21 @@ def _is_own(filters: KernelFilters, channel: tl.tensor, column: tl.tensor, TAPS:
 
 
 @triton.jit
+def dealt(column: tl.tensor) -> tl.tensor:
+    """The filter to multiply in each column of a tile, which has a multiple of 32.
+
+    Tensor cores give a thread 2 of every 8 columns. In this order its 8 are neighbours in memory, and move together.
+    """
+    return column // 32 * 32 + column // 2 % 4 * 8 + column // 8 % 4 * 2 + column % 2
+
+
+@triton.jit
+def collected(sums: tl.tensor) -> tl.tensor:
+    """A tile of dealt filters, in the order of the channels. No value leaves its register."""
+    return sums.reshape(sums.shape[0], sums.shape[1] // 32, 4, 4, 2).permute(0, 1, 3, 2, 4).reshape(sums.shape)
+
+
+@triton.jit
 def load_weights(layer: Layer, filters: KernelFilters, channel: tl.tensor, column: tl.tensor) -> tl.tensor:
     """Channels past the last repeat it, which needs no mask."""
     row = tl.minimum(channel, layer.epilogue.outputs - 1).to(tl.int64)

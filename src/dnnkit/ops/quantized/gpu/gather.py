@@ -24,6 +24,8 @@ from dnnkit.ops.quantized.gpu import codes, patches
 from dnnkit.ops.quantized.gpu.epilogue import load_factors, requantize_and_store
 from dnnkit.ops.quantized.gpu.filters import (
     KernelFilters,
+    collected,
+    dealt,
     filter_matrix,
     kernel_filters,
     load_corrections,
@@ -34,7 +36,7 @@ from dnnkit.ops.quantized.gpu.layer import exact_program, integer_arguments
 from dnnkit.ops.quantized.gpu.variant import Variant
 from dnnkit.ops.quantized.problem import QuantizedProblem
 
-_SHAPES = ((128, 128), (128, 64), (64, 64), (128, 32), (128, 16))  # pixels, filters
+_SHAPES = ((128, 128), (64, 128), (128, 64), (64, 64), (128, 32))  # pixels, filters
 _LEAST_DEPTH = 32  # that tensor cores multiply in int8
 
 
@@ -51,7 +53,7 @@ class _Tile:
 
 def variants(problem: QuantizedProblem, card: Card, *, stored: bool = False) -> list[Variant]:
     bundle = 1 if stored else _bundle(problem)
-    widest = max(triton.next_power_of_2(bundle * problem.group_outputs), 16)
+    widest = max(triton.next_power_of_2(bundle * problem.group_outputs), 32)
     if not (stored or _has_whole_vectors(problem, bundle)):
         widest = min(widest, 64)
     tiles = [_tile(problem, card, *shape, bundle, stored) for shape in _SHAPES if shape[1] <= widest]
@@ -137,8 +139,10 @@ def _integer_gather(
     # Neighbouring programs share their pixels, so the image is read from memory once.
     program = begin(grid)
     pixel = program // (BLOCKS * layer.groups) * PIXELS + tl.arange(0, PIXELS)[:, None]
-    group, within = program // BLOCKS % layer.groups, program % BLOCKS * FILTERS + tl.arange(0, FILTERS)
-    channel, live = group * layer.group_outputs + within, pixel < layer.pixels
+    group, first = program // BLOCKS % layer.groups, program % BLOCKS * FILTERS
+    lanes, live = tl.arange(0, FILTERS), pixel < layer.pixels
+    channel = group * layer.group_outputs + first + lanes[None, :]
+    own = group * layer.group_outputs + first + dealt(lanes)[:, None]
     image, position = split_pixel(pixel, layer.axes)
 
     sums = tl.zeros((PIXELS, FILTERS), tl.int32)
@@ -149,12 +153,12 @@ def _integer_gather(
             inputs = patches.gather(layer, where, live, as_index(step, grid), DEPTH, PADS, filters.ptx)
         else:
             inputs = tl.load(patches.stored_row(layer, stored, pixel, group, filters.length) + column, live, other=0)
-        sums = tl.dot(inputs, load_weights(layer, filters, channel[:, None], column).trans(), sums, out_dtype=tl.int32)
+        sums = tl.dot(inputs, load_weights(layer, filters, own, column).trans(), sums, out_dtype=tl.int32)
         if filters.asymmetric:
-            zero_points = zero_point_weights(layer, filters, channel[:, None], column)
+            zero_points = zero_point_weights(layer, filters, own, column)
             sums = tl.dot(codes.complement(inputs, filters.ptx), zero_points.trans(), sums, out_dtype=tl.int32)
 
-    sums += load_corrections(layer, filters, channel[None, :])
-    wanted = live & (within < layer.group_outputs)[None, :]
-    factors = load_factors(layer.epilogue, channel[None, :])
-    requantize_and_store(layer, sums, factors, (image, position, channel[None, :]), wanted)
+    sums = collected(sums) + load_corrections(layer, filters, channel)
+    wanted = live & (first + lanes < layer.group_outputs)[None, :]
+    factors = load_factors(layer.epilogue, channel)
+    requantize_and_store(layer, sums, factors, (image, position, channel), wanted)

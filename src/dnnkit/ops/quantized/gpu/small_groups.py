@@ -26,6 +26,8 @@ from dnnkit.ops.quantized.gpu.epilogue import load_factors, load_padded, requant
 from dnnkit.ops.quantized.gpu.filters import (
     FilterMatrix,
     KernelFilters,
+    collected,
+    dealt,
     filter_matrix,
     kernel_filters,
     load_corrections,
@@ -144,11 +146,11 @@ def _integer_small_groups(
     image, column, first, end = place(program // BLOCKS, layer, strips, COLUMNS)
     live = (image < layer.batch) & (channel < layer.epilogue.outputs)
 
-    dealt, lanes = first_channel + _dealt(tl.arange(0, WARPS * _SIDE))[:, None], tl.arange(0, _SIDE)[None, :]
+    own, lanes = first_channel + dealt(_rows_by_half(WARPS)), tl.arange(0, _SIDE)[None, :]
     weights: tl.tuple = ()
     for tap in tl.static_range(layer.taps):
-        weights += (_by_warp(load_weights(layer, filters, dealt, tap * _SIDE + lanes)),)
-    zero_points = _by_warp(zero_point_weights(layer, filters, dealt, lanes))
+        weights += (_by_warp(load_weights(layer, filters, own, tap * _SIDE + lanes)),)
+    zero_points = _by_warp(zero_point_weights(layer, filters, own, lanes))
     corrections, factors = load_corrections(layer, filters, channel), load_factors(layer.epilogue, channel)
 
     zeros = tl.zeros((WARPS, COLUMNS, _SIDE), tl.int32)
@@ -159,33 +161,28 @@ def _integer_small_groups(
                 where = (image, step * layer.axes[0].stride + phase, column, channel)
                 inputs = _inputs(layer, where, live, end, across, filters.ptx)
                 sums = _add(layer, filters, sums, inputs, weights, zero_points, phase, across)
-        complete = _collected(sums[OPEN_ROWS - 1]) + corrections
+        complete = collected(sums[OPEN_ROWS - 1].permute(1, 0, 2).reshape(COLUMNS, WARPS * _SIDE)) + corrections
         sums = aged(sums, zeros)
         row = step - (OPEN_ROWS - 1)
         requantize_and_store(layer, complete, factors, (image, (row, column), channel), live & (row >= first))
 
 
 @triton.jit
-def _dealt(lane: tl.tensor) -> tl.tensor:
-    """The filter for each column of the products.
+def _rows_by_half(WARPS: tl.constexpr) -> tl.tensor:
+    """The first half of each warp's filters, and then the second, as a column.
 
-    Tensor cores give a thread 2 of every 8 columns. In this order its 8 are neighbours in memory, and move together.
+    So each warp loads its own. Otherwise Triton interleaves the warps' in shared memory, with 8-way bank conflicts.
     """
-    return lane // _SIDE * _SIDE + lane // 2 % 4 * 8 + lane // 8 % 4 * 2 + lane % 2
-
-
-@triton.jit
-def _collected(sums: tl.tensor) -> tl.tensor:
-    """From [warp, pixel, dealt filter] to [pixel, channel]. No value leaves its register."""
-    WARPS: tl.constexpr = sums.shape[0]
-    COLUMNS: tl.constexpr = sums.shape[1]
-    return sums.reshape(WARPS, COLUMNS, 4, 4, 2).permute(1, 0, 3, 2, 4).reshape(COLUMNS, WARPS * _SIDE)
+    HALF: tl.constexpr = _SIDE // 2
+    row = tl.arange(0, WARPS * _SIDE)[:, None]
+    return row // HALF % WARPS * _SIDE + row // (HALF * WARPS) * HALF + row % HALF
 
 
 @triton.jit
 def _by_warp(weights: tl.tensor) -> tl.tensor:
-    """From [filter, input] to [warp, input, filter]."""
-    return weights.reshape(weights.shape[0] // _SIDE, _SIDE, _SIDE).permute(0, 2, 1)
+    """From those rows to [warp, input, filter]."""
+    WARPS: tl.constexpr = weights.shape[0] // _SIDE
+    return weights.reshape(2, WARPS, _SIDE // 2, _SIDE).permute(1, 3, 0, 2).reshape(WARPS, _SIDE, _SIDE)
 
 
 @triton.jit
