@@ -14,9 +14,11 @@ from dnnkit.backends.gpu.arguments import Scalar
 from dnnkit.backends.gpu.grid import Grid, as_index, begin
 from dnnkit.backends.gpu.program import Program
 from dnnkit.backends.gpu.window import split_tap, under_tap
-from dnnkit.core.integers import ceil_div, round_up
+from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.ops.im2col.gpu.layer import Layer, channel_offsets, locate
 from dnnkit.ops.im2col.problem import PatchProblem
+
+_MOST_STEPS = 8  # blocks of columns that one program moves
 
 
 def program(problem: PatchProblem, arguments: dict[str, Any], pad_bits: int = 0) -> tuple[str, Program]:
@@ -28,32 +30,36 @@ def program(problem: PatchProblem, arguments: dict[str, Any], pad_bits: int = 0)
         widths = [each for each in (256 // size, 128 // size, 32) if each >= 32]
         across = next((each for each in widths if round_up(width, each) <= 1.15 * width), 32)
         across = min(across, triton.next_power_of_2(width))
-        pixels = (min(8192 // size, 4096) if vectors else 1024) // across
+        pixels = (4096 // size if vectors else 1024) // across
+        # Where elements move singly, finding their pixel costs more than moving them, unless blocks share that.
+        steps = 1 if vectors else even_share(ceil_div(width, across), _MOST_STEPS)
     else:
-        kernel, name, width = _tap_by_tap, "planes", problem.patches.channels
+        kernel, name, width, steps = _tap_by_tap, "planes", problem.patches.channels, 1
         across = min(16 if layer.image.channels_inner else 8, triton.next_power_of_2(width))
-        pixels = 128 if across > 4 else 256
-    constants = {"pad_bits": Scalar("i64", pad_bits), "PIXELS": pixels, "ACROSS": across}
-    count = ceil_div(layer.pixels.value, pixels) * ceil_div(width, across)
+        pixels = 64 if across > 4 else 128
+    constants = {"pad_bits": Scalar("i64", pad_bits), "PIXELS": pixels, "ACROSS": across, "STEPS": steps}
+    count = ceil_div(layer.pixels.value, pixels) * ceil_div(width, across * steps)
     return f"{name} {pixels}x{across}", Program(kernel=kernel, arguments=arguments | constants, count=count, warps=4)
 
 
 @triton.jit
-def _whole_patches(grid: Grid, layer: Layer, pad_bits: tl.tensor, PIXELS: tl.constexpr, ACROSS: tl.constexpr) -> None:
+def _whole_patches(
+    grid: Grid, layer: Layer, pad_bits: tl.tensor, PIXELS: tl.constexpr, ACROSS: tl.constexpr, STEPS: tl.constexpr
+) -> None:
     """A tile's columns run through the channels, the taps and the groups, so small groups fill its lanes too."""
     PATCH: tl.constexpr = layer.taps * layer.channels
-    BLOCKS: tl.constexpr = (layer.groups * PATCH + ACROSS - 1) // ACROSS
+    BLOCKS: tl.constexpr = (layer.groups * PATCH + STEPS * ACROSS - 1) // (STEPS * ACROSS)
     program = begin(grid)
     pixel = program // BLOCKS * PIXELS + tl.arange(0, PIXELS)[:, None]
-    entry = program % BLOCKS * ACROSS + tl.arange(0, ACROSS)[None, :]
-    live = (pixel < layer.pixels) & (entry < layer.groups * PATCH)
     image, position = locate(pixel, layer.divisors)
-    group, tap, channel = entry // PATCH, entry // layer.channels % layer.taps, entry % layer.channels
-
-    cells, inside = under_tap(layer.image, layer.axes, image, position, split_tap(tap, layer.axes), live)
-    tile = _load(layer, cells + (group * layer.image_group_step + channel * layer.image.channel_step), inside, pad_bits)
-    within = group * layer.columns_group_step + entry % PATCH * layer.columns.channel_step
-    views.store(layer.columns, pixel * layer.columns.steps[1] + within, tile, live)
+    for step in tl.static_range(STEPS):
+        entry = (program % BLOCKS * STEPS + step) * ACROSS + tl.arange(0, ACROSS)[None, :]
+        live = (pixel < layer.pixels) & (entry < layer.groups * PATCH)
+        group, tap, channel = entry // PATCH, entry // layer.channels % layer.taps, entry % layer.channels
+        cells, inside = under_tap(layer.image, layer.axes, image, position, split_tap(tap, layer.axes), live)
+        cells += group * layer.image_group_step + channel * layer.image.channel_step
+        within = group * layer.columns_group_step + entry % PATCH * layer.columns.channel_step
+        views.store(layer.columns, pixel * layer.columns.steps[1] + within, _load(layer, cells, inside, pad_bits), live)
 
 
 @triton.jit

@@ -106,7 +106,8 @@ def _count(problem: QuantizedProblem, tile: _Tile, rows: int) -> int:
 def _seconds(problem: QuantizedProblem, card: Card, tile: _Tile, rows: int) -> float:
     step_ns = 100 + 30 * _loads_in_a_step(problem)
     busy_ns = 95 * problem.taps + (rows + _open_rows(problem) - 1) * step_ns
-    return cost.seconds(
+    start_seconds = 0.75e-6 * (tile.warps - 2)  # a wide tile waits longer for its weights, with nothing to hide that
+    return start_seconds + cost.seconds(
         card,
         programs=_count(problem, tile, rows),
         resident=12 // tile.warps,
