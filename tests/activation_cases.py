@@ -25,3 +25,12 @@ def check_values(activation, x, y):
     # Where a line crosses zero the error is that of its terms. Elsewhere only underflow is let off.
     floor = tolerance / 100 if activation.name == "hardsigmoid" else 1e-30
     assert_allclose(y, activation.reference(x.astype(np.float64)), rtol=tolerance, atol=floor)
+
+
+def check_slopes(activation, dtype, put, fetch):
+    """Through a batch norm that changes nothing, so that dx is the slope at x."""
+    x, one = VALUES[~np.isnan(VALUES)].astype(dtype)[:, None], np.ones(1, dtype)
+    _, saved = dk.batch_norm_training(put(x), mean=put(0 * one), variance=put(one), eps=0, activation=activation)
+    dx = dk.batch_norm_backward(put(np.ones_like(x)), put(x), None, saved, parameter_gradients=False)[0]
+    tolerance = DTYPES[dtype].tolerance
+    assert_allclose(fetch(dx), activation.slope(x.astype(np.float64)), rtol=tolerance, atol=tolerance / 50)

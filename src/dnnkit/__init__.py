@@ -6,6 +6,15 @@ from dnnkit.core.arrays import Packed
 from dnnkit.core.errors import DeviceError, Error, InvalidArgument, Unsupported
 from dnnkit.core.settings import config
 from dnnkit.dispatch.plan import Plan, plan
+from dnnkit.ops.batch_norm.api import (
+    batch_norm,
+    batch_norm_backward,
+    batch_norm_backward_sums,
+    batch_norm_statistics,
+    batch_norm_training,
+)
+from dnnkit.ops.batch_norm.merge import merge_statistics
+from dnnkit.ops.batch_norm.saved import BatchNormSaved
 from dnnkit.ops.conv.api import conv
 from dnnkit.ops.im2col.api import col2im, im2col
 from dnnkit.ops.layout import channels_last, pack
@@ -17,12 +26,18 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Activation",
+    "BatchNormSaved",
     "DeviceError",
     "Error",
     "InvalidArgument",
     "Packed",
     "Plan",
     "Unsupported",
+    "batch_norm",
+    "batch_norm_backward",
+    "batch_norm_backward_sums",
+    "batch_norm_statistics",
+    "batch_norm_training",
     "channels_last",
     "col2im",
     "config",
@@ -30,6 +45,7 @@ __all__ = [
     "dequantize",
     "im2col",
     "integer_conv",
+    "merge_statistics",
     "pack",
     "plan",
     "quantize",

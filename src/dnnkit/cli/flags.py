@@ -116,6 +116,32 @@ class ConversionFlags:
 
 
 @dataclass(frozen=True, kw_only=True)
+class BatchNormFlags:
+    input_shape: Annotated[str, Option("--input", metavar="SHAPE", help="2 to 5 sizes.")]
+    axes: Annotated[str | None, Option(metavar="N,..", help="Those reduced; by default all but 1.")] = None
+    dtype: Annotated[str, Option(metavar="NAME", help=f"{', '.join(DTYPES)}; for inference also int8.")] = "float32"
+    layout: LayoutOption = "channels_last"
+    activation: ActivationOption = "identity"
+    residual: Annotated[bool, Option("--residual", help="Add a residual.")] = False
+    affine: Annotated[bool, Option(help="With a scale and a shift.")] = True
+    given: Annotated[bool, Option("--given", help="Take the mean and the variance as constants.")] = False
+
+    def fields(self, options: RunOptions) -> dict[str, Any]:
+        """Those of a BatchNormWorkload."""
+        return {
+            "input": options.batched(values.shape("--input", self.input_shape)),
+            "axes": None if self.axes is None else values.numbers("--axes", self.axes, int),
+            "dtype": values.dtype(self.dtype, allowed=(*DTYPES, "int8")),
+            "layout": self.layout,
+            "activation": values.activation(self.activation),
+            "residual": self.residual,
+            "affine": self.affine,
+            "given": self.given,
+            "device": values.device(options.device),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
 class PatchFlags(GeometryFlags):
     input_shape: InputOption
     window: Annotated[str, Option(metavar="N,..", help="One size for all axes, or one for each.")]

@@ -9,6 +9,7 @@ from dnnkit.cli import values
 from dnnkit.cli.flags import (
     INTEGER_TYPES,
     ActivationOption,
+    BatchNormFlags,
     BiasOption,
     CodeFlags,
     ConversionFlags,
@@ -20,7 +21,10 @@ from dnnkit.cli.flags import (
     RequantizeFlags,
 )
 from dnnkit.cli.running import RunOptions
+from dnnkit.core.dtypes import DTYPES
+from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.geometry import PADDING_MODES
+from dnnkit.profiler.primitives.batch_norm import BackwardWorkload, BatchNormWorkload, TrainingWorkload
 from dnnkit.profiler.primitives.conv import ConvWorkload
 from dnnkit.profiler.primitives.im2col import Col2imWorkload, Im2colWorkload
 from dnnkit.profiler.primitives.quantize import DequantizeWorkload, QuantizeWorkload
@@ -108,6 +112,39 @@ def col2im(patches: PatchFlags, options: RunOptions) -> list[Layer]:
     return [Layer("col2im", Col2imWorkload(**patches.fields(options)))]
 
 
+def batch_norm(layer: BatchNormFlags, options: RunOptions) -> list[Layer]:
+    """One batch norm that keeps nothing for backward."""
+    return [Layer("batch_norm", BatchNormWorkload(**layer.fields(options)))]
+
+
+def batch_norm_training(
+    layer: BatchNormFlags,
+    *,
+    running: Annotated[bool, Option("--running", help="Update running statistics.")] = False,
+    options: RunOptions,
+) -> list[Layer]:
+    """One forward pass of batch norm in training."""
+    return [Layer("batch_norm_training", TrainingWorkload(**layer.fields(options), running=running))]
+
+
+def batch_norm_backward(
+    layer: BatchNormFlags,
+    *,
+    dy_dtype: Annotated[str | None, Option(metavar="NAME", help="float32, beside a 16-bit --dtype.")] = None,
+    recompute: Annotated[bool, Option("--recompute", help="Take the statistics from x again.")] = False,
+    options: RunOptions,
+) -> list[Layer]:
+    """One backward pass of batch norm. The other options describe its forward pass."""
+    if recompute and (layer.given or layer.residual or layer.activation != "identity"):
+        raise InvalidArgument(
+            "--recompute knows nothing of the forward pass, so not --given, --residual or --activation"
+        )
+    dtype = values.optional_dtype(dy_dtype, "--dy-dtype", DTYPES)
+    return [
+        Layer("batch_norm_backward", BackwardWorkload(**layer.fields(options), dy_dtype=dtype, recompute=recompute))
+    ]
+
+
 COMMANDS: tuple[Callable[..., list[Layer]], ...] = (
     conv,
     quantized_conv,
@@ -117,4 +154,7 @@ COMMANDS: tuple[Callable[..., list[Layer]], ...] = (
     dequantize,
     im2col,
     col2im,
+    batch_norm,
+    batch_norm_training,
+    batch_norm_backward,
 )

@@ -12,6 +12,7 @@ from dnnkit.cli.flags import (
     ActivationOption,
     BiasOption,
     CodeFlags,
+    DTypeOption,
     LayoutOption,
     MatchOption,
     OrderOption,
@@ -28,7 +29,7 @@ from dnnkit.profiler.primitives.im2col import PatchWorkload
 from dnnkit.profiler.primitives.quantized import QuantizedConvWorkload
 from dnnkit.profiler.reports import Report
 from dnnkit.profiler.reports.fbgemm_table import FUSED, UNFUSED, FbgemmTable
-from dnnkit.profiler.suites import SUITES, Suite, fbgemm_benchmark, patches
+from dnnkit.profiler.suites import SUITES, Suite, fbgemm_benchmark, normalization, patches
 from dnnkit.profiler.workload import Layer
 
 NETWORK_TYPES = (*DTYPES, "int8")
@@ -88,6 +89,26 @@ def _patches(direction: type[PatchWorkload]) -> Callable[..., list[Layer]]:
     return layers
 
 
+def _batch_norms(
+    *,
+    match: MatchOption = "",
+    dtype: DTypeOption = "float32",
+    layout: LayoutOption = "channels_last",
+    activation: ActivationOption = "relu",
+    residual: Annotated[bool, Option(help="Add a residual.")] = True,
+    options: RunOptions,
+) -> list[Layer]:
+    every = normalization.layers(
+        options.batch_size or normalization.BATCH,
+        dtype=values.dtype(dtype),
+        layout=layout,
+        activation=values.activation(activation),
+        residual=residual,
+        device=values.device(options.device),
+    )
+    return _matching(every, match)
+
+
 @dataclass(frozen=True, kw_only=True)
 class FbgemmOptions(RunOptions):
     """The defaults are the conditions of FBGEMM's benchmark."""
@@ -133,4 +154,5 @@ COMMANDS: dict[str, tuple[str, Callable[..., list[Layer]]]] = {
     **{name: (suite.description, _network(suite)) for name, suite in SUITES.items()},
     "fbgemm-im2col": (fbgemm_benchmark.DESCRIPTION, _fbgemm_benchmark),
     **{name: (patches.description(direction), _patches(direction)) for name, direction in patches.DIRECTIONS.items()},
+    "batch-norm": (normalization.DESCRIPTION, _batch_norms),
 }

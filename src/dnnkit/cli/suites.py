@@ -2,13 +2,14 @@
 
 from dnnkit.cli.suite_commands import COMMANDS
 from dnnkit.profiler.reports.terminal import Column, Terminal
-from dnnkit.profiler.suites import SUITES, fbgemm_benchmark, patches
+from dnnkit.profiler.suites import SUITES, fbgemm_benchmark, normalization, patches
 
 
 def suites() -> None:
     """List the built-in suites."""
     by_name = {name: suite.layers() for name, suite in SUITES.items()} | {"fbgemm-im2col": fbgemm_benchmark.layers()}
     by_name |= {name: patches.layers(direction) for name, direction in patches.DIRECTIONS.items()}
+    by_name["batch-norm"] = normalization.layers()
     networks = [by_name[name] for name in COMMANDS]
     operations = [sum(layer.repeats * layer.workload.problem.operations for layer in layers) for layers in networks]
     Terminal().table(

@@ -77,7 +77,7 @@ class Activation:
             "sigmoid": lambda: _sigmoid(x),
             "softplus": lambda: np.logaddexp(x, 0),
             "abs": lambda: np.abs(x),
-            "gelu": lambda: _gated(x, np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2)) / 2),
+            "gelu": lambda: _gated(x, _normal_distribution(x)),
             "gelu_tanh": lambda: _gated(x, _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))),
             "silu": lambda: _gated(x, _sigmoid(x)),
             "hardswish": lambda: _gated(x, np.clip(x + 3, 0, 6) / 6),
@@ -93,6 +93,58 @@ class Activation:
         }
         with np.errstate(all="ignore"):
             return np.where(np.isnan(x), x, definitions[self.name]())
+
+    def slope(self, x: np.ndarray, *, power_floor: float = 1e-6) -> np.ndarray:
+        """The derivative, on float64. At a kink it is PyTorch's."""
+        a, b, g = self.alpha, self.beta, self.gamma
+
+        def gelu_tanh() -> np.ndarray:
+            u, du = (math.sqrt(8 / math.pi) * each for each in (x + 0.044715 * x**3, x + 0.134145 * x**3))
+            return _sigmoid(u) + _gated(du, _sigmoid(u) * _sigmoid(-u))
+
+        def mish() -> np.ndarray:
+            softplus = np.logaddexp(x, 0)
+            return np.tanh(softplus) + _gated(x, _sigmoid(x) / np.cosh(softplus) ** 2)
+
+        definitions: dict[str, Callable[[], Any]] = {
+            "identity": lambda: np.ones_like(x),
+            "relu": lambda: x > 0,
+            "sigmoid": lambda: _sigmoid(x) * _sigmoid(-x),
+            "softplus": lambda: _sigmoid(x),
+            "abs": lambda: np.sign(x),
+            "gelu": lambda: _normal_distribution(x) + _gated(x, np.exp(-x * x / 2) / math.sqrt(2 * math.pi)),
+            "gelu_tanh": gelu_tanh,
+            "silu": lambda: _sigmoid(x) + _gated(x, _sigmoid(x) * _sigmoid(-x)),
+            "hardswish": lambda: np.where(x <= -3, 0, np.where(x >= 3, 1, x / 3 + 0.5)),
+            "mish": mish,
+            "leaky_relu": lambda: np.where(x > 0, 1, a),
+            "clipped_relu": lambda: (x > 0) & (x < a),
+            "elu": lambda: np.where(x > 0, 1, a * np.exp(x)),
+            "tanh": lambda: a * b / np.cosh(a * x) ** 2,
+            "power": lambda: np.where(a + b * x <= power_floor, 0, b * g * (a + b * x) ** (g - 1)),
+            "hardsigmoid": lambda: a * ((a * x + b > 0) & (a * x + b < 1)),
+            "linear": lambda: np.full_like(x, a),
+            "clip": lambda: (x > a) & (x < b),
+        }
+        with np.errstate(all="ignore"):
+            return np.asarray(definitions[self.name](), np.float64)
+
+    @property
+    def window(self) -> tuple[float, float, float] | None:
+        """For the ReLU family: the slope is 1 strictly between the first two numbers, and elsewhere the third.
+
+        A bound of NaN is none, so that even an infinity lies within it.
+        """
+        return {
+            "relu": (0.0, math.nan, 0.0),
+            "leaky_relu": (0.0, math.nan, self.alpha),
+            "clipped_relu": (0.0, self.alpha, 0.0),
+            "clip": (self.alpha, self.beta, 0.0),
+        }.get(self.name)
+
+
+def _normal_distribution(x: np.ndarray) -> np.ndarray:
+    return np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2)) / 2
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:

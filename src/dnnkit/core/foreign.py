@@ -61,7 +61,7 @@ def hand_back(result: Any, like: Any) -> Any:
     if not hasattr(library, "from_dlpack"):
         return result
     if is_immutable(like):
-        result = result.contiguous() if is_tensor(result) else np.ascontiguousarray(result)
+        result = result.contiguous() if is_tensor(result) else np.asarray(result, order="C")
     if str(result.dtype) == "bfloat16":
         return library.asarray(to_numpy(result))
     return library.from_dlpack(result)

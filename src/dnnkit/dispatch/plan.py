@@ -9,6 +9,7 @@ from dnnkit.core.arrays import signatures
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.parameters import snapshot
 from dnnkit.core.spec import ArraySpec
+from dnnkit.dispatch.composite import Composite
 from dnnkit.dispatch.primitive import PRIMITIVES, Primitive, hashable
 
 
@@ -90,6 +91,39 @@ class Plan:
         return self._primitive.hand_back(self._primitive.bind(runner, values).run(native), arrays)
 
 
+class CompositePlan(Plan):
+    """It also takes the arguments that hold arrays, such as `saved`."""
+
+    def __init__(self, primitive: Composite, arguments: dict[str, Any]) -> None:
+        super().__init__(primitive, *primitive.sort(primitive.flatten(arguments)))
+        self._composite = primitive
+        self._open = {*primitive.arrays, *primitive.bundles, *primitive.parameters} & arguments.keys()
+        self._fixed = {
+            name: self._values.get(name) if name in self._open else hashable(value) for name, value in arguments.items()
+        }
+
+    def __call__(self, *positional: Any, **named: Any) -> Any:
+        primitive = self._composite
+        if len(positional) > len(self._positional) or not named.keys() <= self._open:
+            raise InvalidArgument(
+                f"this plan takes only {', '.join(sorted(self._open))}, placed as in the function;"
+                f" got {len(positional)} by position and {list(named)} by name"
+            )
+        flat = primitive.flatten(self._fixed | self._by_name(positional, named))
+        arrays, options, values = primitive.sort(flat)
+        if options != self._options:
+            for name, given, planned in zip(primitive.options, hashable(options), self._options):
+                if given != planned:
+                    raise InvalidArgument(f"{name} was planned as {planned}, got {given}")
+        try:
+            planned = signatures(arrays) == self._signatures
+        except (AttributeError, RuntimeError, TypeError):
+            planned = False
+        if planned:
+            return primitive.assemble(primitive.bind(self._runner, values).run(arrays), flat)
+        return primitive.assemble(self._run_equivalent(list(arrays), values), flat)
+
+
 def _equivalent(given: ArraySpec | None, planned: ArraySpec | None) -> bool:
     if given is None or planned is None:
         return given is planned
@@ -126,5 +160,7 @@ def _arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 def plan(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     """Check, choose and compile the call `function(*args, **kwargs)`, but run nothing."""
     primitive, named = _arguments(function, args, kwargs)
+    if isinstance(primitive, Composite):
+        return CompositePlan(primitive, named)
     kinds = primitive.arrays, primitive.options, primitive.parameters
     return Plan(primitive, *(tuple(map(named.get, names)) for names in kinds))

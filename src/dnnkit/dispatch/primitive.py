@@ -32,7 +32,7 @@ class Primitive:
     parameters: tuple[str, ...] = ()  # the names of numbers, or short arrays of them, that reach kernels at run time
     may_be_out: tuple[str, ...]  # the arrays that `out` may be exactly
     parse: Callable[..., Problem]  # takes by name an ArraySpec or None for each array, and the options
-    reference: Callable[..., np.ndarray]  # takes the problem, the arrays as NumPy's, then any checked parameters
+    reference: Callable[..., Any]  # takes the problem, the arrays as NumPy's, then any checked parameters
     algorithms: tuple[Algorithm, ...]
     algorithm_names: tuple[str, ...]  # those of the interface, whether or not a device has them
     runners: OrderedDict[Hashable, Runner] = field(default_factory=OrderedDict)
@@ -107,7 +107,21 @@ class Primitive:
         else:
             name, candidate = choose(self.algorithms, name, problem, current)
             variant = candidate.variant
-            kernel = candidate.build() if problem.out.size else self._kernel_of(lambda *anything: None)
+            kernel = candidate.build() if self._has_work(problem) else self._kernel_of(lambda *anything: None)
+        return self._runner(problem, name, variant, kernel, arrays, specs)
+
+    def _has_work(self, problem: Any) -> bool:
+        return bool(problem.out.size)
+
+    def _runner(
+        self,
+        problem: Any,
+        name: str,
+        variant: str,
+        kernel: Kernel | OpenKernel,
+        arrays: Sequence[Any],
+        specs: dict[str, ArraySpec | None],
+    ) -> Runner:
         if arrays[-1] is None:
             order = getattr(problem, "out_order", describe(self.arrays[0], arrays[0]).order)
             return Allocating(problem, name, variant, kernel, arrays[0], order)

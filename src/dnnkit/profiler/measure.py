@@ -4,13 +4,11 @@ import functools
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from dnnkit.core import checks, settings
 from dnnkit.core.errors import Unsupported
 from dnnkit.dispatch.algorithm import Problem
 from dnnkit.dispatch.plan import plan
-from dnnkit.ops.layout import pack
 from dnnkit.profiler.benches import Bench, Call
 from dnnkit.profiler.peers import Peer
 from dnnkit.profiler.race import race
@@ -64,13 +62,9 @@ def measure(layer: Layer, bench: Bench, method: Method) -> list[Row]:
     return rows
 
 
-def _packed(workload: Workload, trial: Trial) -> dict[str, Any]:
-    return {name: pack(array) if workload.specs[name].packed else array for name, array in trial.arrays.items()}
-
-
 def _verify_ours(layer: Layer, trial: Trial, requested: Sequence[str]) -> list[tuple[Row, Call | None]]:
     workload, primitive = layer.workload, layer.workload.primitive
-    arrays = _packed(workload, trial)
+    arrays = workload.arguments(trial.arrays)
     plan_with = functools.partial(plan, primitive.function, **arrays, **workload.options, **workload.parameters)
     present = [
         algorithm.name for algorithm in primitive.algorithms if algorithm.device == workload.problem.out.device.kind
@@ -92,7 +86,8 @@ def _verify_ours(layer: Layer, trial: Trial, requested: Sequence[str]) -> list[t
             row.reason = str(refusal)
             sides.append((row, None))
             continue
-        contender = Contender(planned.variant, functools.partial(planned, **arrays), writes_out=True)
+        call, others = functools.partial(planned, **arrays), functools.partial(workload.other_results, arrays)
+        contender = Contender(planned.variant, call, writes_out=True, others=others)
         row = _row(layer, planned.algorithm, "passed")
         row.auto, row.workspace_bytes = planned.algorithm == automatic, planned.workspace_bytes
         _record(row, contender, trial.check(contender))
@@ -160,7 +155,7 @@ def _breakdown(workload: Workload, trial: Trial, algorithm: str) -> dict[str, fl
     """The median of each phase."""
     from dnnkit.ops.quantized.breakdown import breakdown  # which loads the CPU's generators
 
-    arguments = _packed(workload, trial) | workload.options | workload.parameters
+    arguments = workload.arguments(trial.arrays) | workload.options | workload.parameters
     calls = [breakdown(**arguments, algorithm=algorithm) for _ in range(BREAKDOWN_CALLS)]
     return {phase: statistics.median(call[phase] for call in calls) for phase in calls[0]}
 

@@ -1,14 +1,14 @@
 """A workload with its data on the device, ready to check any implementation."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dnnkit.core import settings
-from dnnkit.core.arrays import assign, to_numpy
+from dnnkit.core.arrays import assign, describe, to_numpy
 from dnnkit.core.dtypes import FLOAT16, FLOAT32
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.profiler.benches import Bench
@@ -26,6 +26,7 @@ class Contender:
     call: Callable[[], Any]
     writes_out: bool = False  # whether its result is in the trial's `out`; otherwise the call returns it
     read: Callable[[Any], Any] = lambda returned: returned  # turns that into an array, outside the timing
+    others: Callable[[Any], Mapping[str, Any]] = lambda returned: {}  # likewise, for any other results
     solves: Workload | None = None  # what it does with the same data, if that is not quite the trial's workload
     own_rounding: bool = False  # whether a result that should be exact may be a step off
 
@@ -43,31 +44,46 @@ class Trial:
             )
         self._workload, self._values = workload, workload.draw(np.random.default_rng(0))
         self._expectations: dict[Workload, Expectation] = {}
-        self.arrays = {name: bench.place(values, specs[name]) for name, values in self._values.items() if name != "out"}
-        self.arrays["out"] = bench.empty(specs["out"])
+        self._updated = self._values.keys() & {"out", *getattr(workload.primitive, "updated", ())}
+        self.arrays = {
+            name: bench.empty(specs[name]) if name in self._updated else bench.place(values, specs[name])
+            for name, values in self._values.items()
+        }
+        self._restore()
+        if "out" not in self.arrays:
+            self.arrays["out"] = bench.empty(specs["out"])
 
     def check(self, contender: Contender) -> Verdict:
         workload, out = contender.solves or self._workload, self.arrays["out"]
         expectation, dtype = self._expectation(workload), self._workload.problem.out.dtype
         if contender.writes_out and dtype.is_integer:
             # No integer is a NaN. But a value that is never stored differs between runs that start from opposite ends.
-            first = to_numpy(self._run(contender, dtype.limits[0])).copy(order="K")
-            if not np.array_equal(first, to_numpy(result := self._run(contender, dtype.limits[1]))):
+            first = to_numpy(self._run(contender, dtype.limits[0])[0]).copy(order="K")
+            result, others = self._run(contender, dtype.limits[1])
+            if not np.array_equal(first, to_numpy(result)):
                 return Verdict(None, "two runs differ, so some of the result is unsteady or was never written")
         else:
-            result = self._run(contender, 0 if dtype.is_integer else math.nan)
+            result, others = self._run(contender, 0 if dtype.is_integer else math.nan)
         if result.shape != out.shape:
             return Verdict(None, f"the result has shape {tuple(result.shape)} instead of {tuple(out.shape)}")
-        return expectation.judge(result, _tolerance(workload, contender))
+        verdict = expectation.judge(result, _tolerance(workload, contender))
+        for name, other in others.items():
+            own = describe(name, other).dtype.tolerance
+            fault = expectation.others[name].judge(other, max(own, dtype.tolerance * contender.own_rounding)).fault
+            if fault and not verdict.fault:
+                return Verdict(verdict.error, f"in {name}, {fault}")
+        return verdict
 
-    def _run(self, contender: Contender, blank: float) -> Any:
+    def _restore(self) -> None:
+        for name in self._updated:
+            assign(self.arrays[name], self._values[name])
+
+    def _run(self, contender: Contender, blank: float) -> tuple[Any, Mapping[str, Any]]:
         out = self.arrays["out"]
-        if "out" in self._values:
-            assign(out, self._values["out"])
-        else:
-            out[...] = blank
+        out[...] = blank
+        self._restore()
         returned = contender.call()
-        return out if contender.writes_out else contender.read(returned)
+        return out if contender.writes_out else contender.read(returned), contender.others(returned)
 
     def _expectation(self, workload: Workload) -> Expectation:
         if workload not in self._expectations:

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ class Verdict:
 class Expectation:
     index: tuple[Any, ...]  # into the result
     values: np.ndarray  # what `result[index]` should hold
+    others: Mapping[str, "Expectation"] = field(default_factory=dict)  # for the call's other results
 
     def judge(self, result: Any, tolerance: float) -> Verdict:
         """Floats start as NaN, and all of `result` is searched for one, so a missed store shows wherever it is."""

@@ -11,6 +11,7 @@ from dnnkit.core.dtypes import DType
 from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch.algorithm import Problem
 from dnnkit.dispatch.primitive import Primitive
+from dnnkit.ops.layout import pack
 from dnnkit.profiler.verify import Expectation
 
 Arrays = Mapping[str, Any]  # by the names of the primitive's arguments
@@ -61,6 +62,14 @@ class Workload(ABC):
     @abstractmethod
     def sketch(self) -> str:
         """Its sizes in a few characters, for a table."""
+
+    def arguments(self, arrays: Arrays) -> dict[str, Any]:
+        """What dnnkit's call takes of the arrays, or makes from them ahead of the timing."""
+        return {name: pack(array) if self.specs[name].packed else array for name, array in arrays.items()}
+
+    def other_results(self, arguments: Arrays, returned: Any) -> dict[str, Any]:
+        """Those beside `out`, by their names in the Expectation."""
+        return {}
 
     @abstractmethod
     def draw(self, random: np.random.Generator) -> dict[str, np.ndarray]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from dnnkit.backends.cpu import vector_math as vm
 from dnnkit.backends.cpu.builder import Builder
-from dnnkit.backends.cpu.values import Value
+from dnnkit.backends.cpu.values import Operand, Value
 
 
 def _gated(b: Builder, x: Value, gate: Value) -> Value:
@@ -55,11 +55,67 @@ _LONG: dict[str, Callable[..., Value]] = {
 }
 
 
+def _bell(b: Builder, x: Value) -> Value:
+    """The slope of the sigmoid."""
+    e = vm.exp(b, -b.math("fabs", x))
+    return e / ((e + 1) * (e + 1))
+
+
+def _between(b: Builder, x: Value, low: Operand, high: Operand, inside: Operand) -> Value:
+    return b.select((x > low) & (x < high), b.constant(x.type, inside), 0)
+
+
+def _gelu_tanh_slope(b: Builder, x: Value) -> Value:
+    scale = math.sqrt(8 / math.pi)
+    u, du = (x * b.fma(x * x, cubic * scale, scale) for cubic in (0.044715, 0.134145))
+    return vm.sigmoid(b, u) + _gated(b, du, _bell(b, u))
+
+
+def _mish_slope(b: Builder, x: Value) -> Value:
+    x = b.at_most(x, 21)
+    e = vm.exp(b, x)
+    n = e * (e + 2)
+    return n / (n + 2) + _gated(b, x, 4 * e * (e + 1) / (n + 2) / (n + 2))
+
+
+# Likewise, for the derivatives.
+_SHORT_SLOPES: dict[str, Callable[..., Value]] = {
+    "identity": lambda b, x: b.constant(x.type, 1),
+    "relu": lambda b, x: b.select(x > 0, b.constant(x.type, 1), 0),
+    "abs": lambda b, x: b.select(x.equals(0), 0, b.math("copysign", b.constant(x.type, 1), x)),
+    "hardswish": lambda b, x: b.select(x <= -3, 0, b.select(x >= 3, 1, b.fma(x, 1 / 3, 0.5))),
+    "leaky_relu": lambda b, x, alpha: b.select(x > 0, 1, alpha),
+    "clipped_relu": lambda b, x, alpha: _between(b, x, 0, alpha, 1),
+    "hardsigmoid": lambda b, x, alpha, beta: _between(b, alpha * x, -beta, 1 - beta, alpha),
+    "linear": lambda b, x, alpha, beta: alpha,
+    "clip": lambda b, x, alpha, beta: _between(b, x, alpha, beta, 1),
+}
+_LONG_SLOPES: dict[str, Callable[..., Value]] = {
+    "sigmoid": _bell,
+    "softplus": vm.sigmoid,
+    "gelu": lambda b, x: vm.normal_distribution(b, x) + _gated(b, x, vm.exp(b, x * x * -0.5) * (2 * math.pi) ** -0.5),
+    "gelu_tanh": _gelu_tanh_slope,
+    "silu": lambda b, x: vm.sigmoid(b, x) + _gated(b, x, _bell(b, x)),
+    "mish": _mish_slope,
+    "elu": lambda b, x, alpha: b.select(x > 0, 1, alpha * vm.exp(b, b.at_most(x, 0))),
+    "tanh": lambda b, x, alpha, beta: 4 * alpha * beta * _bell(b, 2 * alpha * x),
+    "power": lambda b, x, alpha, beta, gamma, floor: beta * gamma * _power(b, x, alpha, beta, gamma - 1, floor),
+}
+
+
 def activate(b: Builder, name: str, x: Value, parameters: Sequence[Value]) -> Value:
+    return _SHORT[name](b, x, *parameters) if name in _SHORT else _call(b, name, _LONG[name], x, parameters)
+
+
+def slope(b: Builder, name: str, x: Value, parameters: Sequence[Value]) -> Value:
+    if name in _SHORT_SLOPES:
+        return _SHORT_SLOPES[name](b, x, *parameters)
+    return _call(b, f"{name}_slope", _LONG_SLOPES[name], x, parameters)
+
+
+def _call(b: Builder, name: str, body: Callable[..., Value], x: Value, parameters: Sequence[Value]) -> Value:
     """A long one becomes a function: inlined for each sum of a tile, it would take longer to compile than the rest."""
-    if name in _SHORT:
-        return _SHORT[name](b, x, *parameters)
     if name not in b.module.functions:
         function = Builder(b.module, name, [x.type] * (1 + len(parameters)), x.type)
-        function.give(_LONG[name](function, *function.parameters))
+        function.give(body(function, *function.parameters))
     return b.call(x.type, b.address_of(b.module.functions[name]), x, *parameters)

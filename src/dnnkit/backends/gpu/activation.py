@@ -66,10 +66,7 @@ def activate(x: tl.tensor, activation: KernelActivation) -> tl.tensor:
     elif KIND == "tanh":
         y = beta * maths.tanh(alpha * x)
     elif KIND == "power":
-        base = alpha + beta * x
-        raised = tl.exp(activation.gamma * tl.log(base))
-        raised = tl.where(activation.gamma == 0, tl.where(x == x, 1.0, x), raised)  # for an infinite base
-        y = tl.where(base <= activation.power_floor, 0.0, raised)
+        y = _power(x, activation, activation.gamma)
     elif KIND == "hardsigmoid":
         y = maths.clip(alpha * x + beta, 0.0, 1.0)
     elif KIND == "linear":
@@ -78,6 +75,69 @@ def activate(x: tl.tensor, activation: KernelActivation) -> tl.tensor:
         tl.static_assert(KIND == "clip")
         y = maths.clip(x, alpha, beta)
     return y
+
+
+@triton.jit
+def slope(x: tl.tensor, activation: KernelActivation) -> tl.tensor:
+    """The derivative. At a kink it is PyTorch's."""
+    KIND: tl.constexpr = activation.kind
+    alpha, beta, one = activation.alpha, activation.beta, tl.full(x.shape, 1, x.dtype)
+    if KIND == "identity":
+        y = one
+    elif KIND == "relu":
+        y = tl.where(x > 0, one, 0.0)
+    elif KIND == "sigmoid":
+        y = _bell(x)
+    elif KIND == "softplus":
+        y = maths.sigmoid(x)
+    elif KIND == "abs":
+        y = tl.where(x == 0, 0.0, tl.where(x > 0, one, -one))
+    elif KIND == "gelu":
+        y = maths.normal_cdf(x) + _gated(x, tl.exp(-0.5 * x * x) * 0.3989422804014327)
+    elif KIND == "gelu_tanh":
+        u = 1.5957691216057308 * (x + 0.044715 * x * x * x)
+        y = maths.sigmoid(u) + _gated(1.5957691216057308 * (x + 0.134145 * x * x * x), _bell(u))
+    elif KIND == "silu":
+        y = maths.sigmoid(x) + _gated(x, _bell(x))
+    elif KIND == "hardswish":
+        y = tl.where(x <= -3, 0.0, tl.where(x >= 3, one, x * (1 / 3) + 0.5))
+    elif KIND == "mish":
+        capped = tl.where(x > 21, 21.0, x)
+        power = tl.exp(capped)
+        square = power * (power + 2)
+        y = square / (square + 2) + _gated(capped, 4 * power * (power + 1) / (square + 2) / (square + 2))
+    elif KIND == "leaky_relu":
+        y = tl.where(x > 0, one, alpha)
+    elif KIND == "clipped_relu":
+        y = tl.where((x > 0) & (x < alpha), one, 0.0)
+    elif KIND == "elu":
+        y = tl.where(x > 0, one, alpha * tl.exp(x))
+    elif KIND == "tanh":
+        y = 4 * alpha * beta * _bell(2 * alpha * x)
+    elif KIND == "power":
+        y = beta * activation.gamma * _power(x, activation, activation.gamma - 1)
+    elif KIND == "hardsigmoid":
+        y = tl.where((alpha * x > -beta) & (alpha * x < 1 - beta), alpha * one, 0.0)
+    elif KIND == "linear":
+        y = alpha * one
+    else:
+        tl.static_assert(KIND == "clip")
+        y = tl.where((x > alpha) & (x < beta), one, 0.0)
+    return y
+
+
+@triton.jit
+def _bell(x: tl.tensor) -> tl.tensor:
+    """The slope of the sigmoid."""
+    decay = tl.exp(-tl.abs(x))
+    return decay / ((1 + decay) * (1 + decay))
+
+
+@triton.jit
+def _power(x: tl.tensor, activation: KernelActivation, exponent: tl.tensor) -> tl.tensor:
+    base = activation.alpha + activation.beta * x
+    raised = tl.where(exponent == 0, tl.where(x == x, 1.0, x), tl.exp(exponent * tl.log(base)))  # for an infinite base
+    return tl.where(base <= activation.power_floor, 0.0, raised)
 
 
 @triton.jit

@@ -38,13 +38,16 @@ class Library:
 INT8_CONVOLUTIONS = ("quantized_conv", "integer_conv")
 INT8_PRODUCTS = (*INT8_CONVOLUTIONS, "quantized_matmul")
 _UNFOLD = dict.fromkeys(("im2col", "col2im"), "unfold")
+_BATCH_NORMS = ("batch_norm", "batch_norm_training", "batch_norm_backward")
+_EVERYWHERE = _UNFOLD | dict.fromkeys(_BATCH_NORMS, "batch_norm_eager")
 
 LIBRARIES = {
     "torch": Library(
         ("torch",),
-        cpu={"conv": "onednn", **_UNFOLD, **dict.fromkeys(("quantize", "dequantize"), "quantized_tensors")},
-        gpu={"conv": "cudnn", **_UNFOLD, **dict.fromkeys(INT8_CONVOLUTIONS, "cudnn_float16")},
+        cpu={"conv": "onednn", **_EVERYWHERE, **dict.fromkeys(("quantize", "dequantize"), "quantized_tensors")},
+        gpu={"conv": "cudnn", **_EVERYWHERE, **dict.fromkeys(INT8_CONVOLUTIONS, "cudnn_float16")},
     ),
+    "inductor": Library(("torch",), cpu={}, gpu=dict.fromkeys(_BATCH_NORMS, "batch_norm_compiled")),
     "fbgemm": Library(("torch",), dict.fromkeys(INT8_PRODUCTS, "fbgemm")),
     "onednn": Library(("torch",), dict.fromkeys(INT8_PRODUCTS, "onednn_int8")),
     "onnxruntime": Library(("onnxruntime", "onnx"), {"conv": "onnx_runtime"}),

@@ -1,0 +1,1 @@
+"""Batch norm on GPUs."""
