@@ -48,7 +48,7 @@ def test_64_bit_offsets(case, monkeypatch):
 
 def test_single_pass_declines_a_long_channel():
     with pytest.raises(dk.Unsupported, match="elements a channel"):
-        dk.plan(dk.batch_norm, torch.empty(2**23, 1, device=DEVICE), algorithm="single_pass")
+        dk.plan(dk.batch_norm, torch.empty(2**24, 1, device=DEVICE), algorithm="single_pass")
 
 
 @needs_card

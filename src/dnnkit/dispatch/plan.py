@@ -98,9 +98,8 @@ class CompositePlan(Plan):
         super().__init__(primitive, *primitive.sort(primitive.flatten(arguments)))
         self._composite = primitive
         self._open = {*primitive.arrays, *primitive.bundles, *primitive.parameters} & arguments.keys()
-        self._fixed = {
-            name: self._values.get(name) if name in self._open else hashable(value) for name, value in arguments.items()
-        }
+        self._fixed = {name: None if name in self._open else hashable(value) for name, value in arguments.items()}
+        self._fixed |= {name: snapshot(arguments[name]) for name in self._open.intersection(primitive.parameters)}
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
         primitive = self._composite

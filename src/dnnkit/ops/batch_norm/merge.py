@@ -18,7 +18,7 @@ def merge_statistics(parts: Iterable[tuple[Any, Any, int]]) -> tuple[Any, Any, i
 
     The parts are merged in their order, in float64, so processes that list them alike get the same bits.
     """
-    given = list(parts) if isinstance(parts, Iterable) else []
+    given = list(parts) if isinstance(parts, Iterable) and not hasattr(parts, "shape") else []
     if not given or not all(isinstance(part, tuple | list) and len(part) == 3 for part in given):
         raise InvalidArgument("parts must be one or more tuples (mean, variance, count)")
     like = foreign.adopt("the mean of parts[0]", given[0][0])

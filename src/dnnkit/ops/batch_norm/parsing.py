@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from dnnkit.core import checks
 from dnnkit.core.dtypes import DTYPES, FLOAT32, INT8, UINT8, DType
 from dnnkit.core.epilogue import Epilogue
@@ -107,7 +105,7 @@ def training(*, axes: Any, unbiased: Any, activation: Any, **arrays: Any) -> Bat
     x = draft.x
     draft.set_out(draft.like(x.order, x.dtype))
     draft.make(*STATISTICS, returned=True)
-    fields = {"constant": given, "unbiased": _flag("unbiased", unbiased)}
+    fields = {"constant": given, "unbiased": checks.flag("unbiased", unbiased)}
     problem = draft.problem("batch_norm_training", ("statistics", "forward"), **fields)
     if not draft.epilogue.activation.window:
         return problem
@@ -127,7 +125,7 @@ def statistics(*, axes: Any, **arrays: Any) -> BatchNormProblem:
 def backward(*, axes: Any, record: Record | None, parameter_gradients: Any, **arrays: Any) -> BatchNormProblem:
     draft = _gradients(arrays, {"out": "dx", "sums[0]": "dscale", "sums[1]": "dshift"}, axes, record)
     dy, summed = draft.operands["dy"], _both(arrays, "sums[0]", "sums[1]")
-    wanted, constant = _flag("parameter_gradients", parameter_gradients), bool(record and record.constant)
+    wanted, constant = checks.flag("parameter_gradients", parameter_gradients), bool(record and record.constant)
     if record and record.scaled and not arrays["scale"]:
         raise InvalidArgument("scale is None, but saved comes from a call that had one")
     if record and record.merged and not summed:
@@ -195,9 +193,3 @@ def _both(arrays: dict[str, Any], first: str, second: str) -> bool:
         given, missing = (first, second) if arrays[first] else (second, first)
         raise InvalidArgument(f"{given} was given without {missing}")
     return arrays[first] is not None
-
-
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise InvalidArgument(f"{name} must be True or False, got {value!r}")
-    return bool(value)

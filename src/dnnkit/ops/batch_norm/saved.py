@@ -65,7 +65,8 @@ class BatchNormSaved:
             raise InvalidArgument("BatchNormSaved needs a mean, and with it a variance or an inv_std")
         for axis in () if axes is None else axes if checks.is_sequence(axes) else [axes]:
             checks.integer("each of axes", axis, -5, 4)
-        self.eps, self._record = checked_eps(eps), Record(hashable(axes), bool(constant_statistics))
+        self.eps = checked_eps(eps)
+        self._record = Record(hashable(axes), checks.flag("constant_statistics", constant_statistics))
         self._arrays = {"saved.mean": mean, "saved.variance": variance, "saved.inv_std": inv_std}
         self._count = None
 

@@ -54,6 +54,6 @@ def as_candidate(
         return run
 
     def build() -> OpenKernel:
-        return OpenKernel(functools.partial(bind, [program for program in programs() if program.count]), size)
+        return OpenKernel(functools.partial(bind, programs()), size)
 
     return Candidate(variant, seconds, size, build)

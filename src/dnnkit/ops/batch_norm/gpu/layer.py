@@ -62,6 +62,7 @@ class Layer(NamedTuple):
     constant: Any
     ROWS: Any
     COLUMNS: Any
+    STAGES: Any  # of the pipeline in a loop that sums
     FOLD: Any  # the rows of a tile that one thread holds, at the least
 
 
@@ -88,9 +89,10 @@ class Tiling(NamedTuple):
     warps: int
     blocks: int
     tiles: int
+    stages: int
 
     @classmethod
-    def of(cls, problem: BatchNormProblem, warps: int, lanes: int, widest: int) -> Self:
+    def of(cls, problem: BatchNormProblem, warps: int, lanes: int, widest: int, stages: int = 1) -> Self:
         """`lanes` is the elements of a tile in each thread, and `widest` the most columns across channels."""
         walk, elements = problem.walk, 32 * warps * lanes
         size, tallest = max(walk.columns.size, 1), triton.next_power_of_2(max(walk.row_count, 1))
@@ -102,7 +104,7 @@ class Tiling(NamedTuple):
         rows, spread = elements // columns, ceil_div(walk.columns.size, columns)
         channels = spread if walk.across else walk.channels[0].size
         tiles = ceil_div(walk.row_count, rows) * (1 if walk.across else spread)
-        return cls(rows, columns, warps, channels * walk.outer_channels, tiles)
+        return cls(rows, columns, warps, channels * walk.outer_channels, tiles, stages)
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.columns}"
@@ -132,6 +134,7 @@ def layer_arguments(problem: BatchNormProblem, tiling: Tiling, card: Card) -> di
         constant=problem.constant,
         ROWS=tiling.rows,
         COLUMNS=tiling.columns,
+        STAGES=tiling.stages,
         FOLD=min(tiling.rows, max(tile_bytes // (32 * tiling.warps * VECTOR_BYTES), 1)),
     )
     return {"grid": grid, "layer": layer}

@@ -28,7 +28,7 @@ def moments(layer: Layer, block: tl.tensor, first: tl.tensor, step: tl.tensor) -
     while attempts > 0:
         sums = tl.zeros((layer.ROWS // layer.FOLD, layer.COLUMNS), pivot.dtype)
         products, count = tl.zeros_like(sums), count * 0
-        for tile in range(first, layer.tiles, step):
+        for tile in tl.range(first, layer.tiles, step, num_stages=layer.STAGES):
             place = tiles.place_of(layer, block, tile)
             deviation = tl.where(place[1], tiles.load(layer.arrays.x, place) * scale - pivot * scale, 0.0)
             sums += tiles.folded(layer, deviation)
@@ -36,14 +36,14 @@ def moments(layer: Layer, block: tl.tensor, first: tl.tensor, step: tl.tensor) -
             count += tiles.count_of(layer, tile)
         total, squares = tiles.channel_sums(layer, sums), tiles.channel_sums(layer, products)
 
-        drift = total / count.to(total.dtype)
+        drift = total * (1 / count.to(total.dtype))
         overflowed = (squares == float("inf")) & (scale == 1)
         cancelled = drift * total > 0.9 * squares
         spoilt = (overflowed | cancelled).to(tl.int32) + tl.zeros((1, 1), tl.int32)
         attempts = tl.where(tl.max(spoilt) > 0, attempts - 1, 0)
-        pivot = tl.where(cancelled & (attempts > 0), pivot + drift / scale, pivot)
+        pivot = tl.where(cancelled & (attempts > 0), pivot + tl.where(scale == 1, drift, drift * (1 / _SHRINK)), pivot)
         scale = tl.where(overflowed & (attempts > 0), _SHRINK, scale)
-    grow = 1 / scale.to(tl.float64)
+    grow = tl.where(scale == 1, 1.0, 1 / _SHRINK).to(tl.float64)
     return total.to(tl.float64) * grow, squares.to(tl.float64) * grow * grow, pivot.to(tl.float64), count.to(tl.float64)
 
 
@@ -55,7 +55,7 @@ def gradient_sums(
     coefficients = coefficients_of(layer, numbers, tiles.channels_of(layer, block))
     sums = tl.zeros((layer.ROWS // layer.FOLD, layer.COLUMNS), coefficients[0].dtype)
     products = tl.zeros_like(sums)
-    for tile in range(first, layer.tiles, step):
+    for tile in tl.range(first, layer.tiles, step, num_stages=layer.STAGES):
         gradient, normalized = gradient_of(layer, block, tile, coefficients, LAST=False)
         live = tiles.place_of(layer, block, tile)[1]
         sums += tiles.folded(layer, tl.where(live, gradient, 0.0))
@@ -90,18 +90,17 @@ def _store_statistics(
     layer: Layer, numbers: KernelNumbers, channels: tl.tuple, near: tl.tensor, rest: tl.tensor, variance: tl.tensor
 ) -> None:
     """The mean is near + rest."""
-    keep = 1 - numbers.momentum
+    # The loads come first, because none may pass a store.
+    keep, updated = 1 - numbers.momentum, (channels[0], channels[1] & (numbers.share > 0))
+    running_mean, running_variance = numbers.momentum * (near + rest), numbers.momentum * numbers.correction * variance
+    if layer.arrays.running_mean.present:
+        running_mean += keep * tiles.load(layer.arrays.running_mean, updated)
+    if layer.arrays.running_variance.present:
+        running_variance += keep * tiles.load(layer.arrays.running_variance, updated)
     mean = (near + rest).to(layer.activation.alpha.dtype).to(tl.float64)
     tiles.store(layer.arrays.mean, channels, mean)
     tiles.store(layer.arrays.mean_low, channels, near - mean + rest)
     tiles.store(layer.arrays.variance, channels, variance)
     tiles.store(layer.arrays.inv_std, channels, 1 / tl.sqrt(variance + numbers.eps))
-    updated = channels[0], channels[1] & (numbers.share > 0)
-    if layer.arrays.running_mean.present:
-        old = tiles.load(layer.arrays.running_mean, updated)
-        tiles.store(layer.arrays.running_mean, updated, keep * old + numbers.momentum * (near + rest))
-    if layer.arrays.running_variance.present:
-        old = tiles.load(layer.arrays.running_variance, updated)
-        tiles.store(
-            layer.arrays.running_variance, updated, keep * old + numbers.momentum * (variance * numbers.correction)
-        )
+    tiles.store(layer.arrays.running_mean, updated, running_mean)
+    tiles.store(layer.arrays.running_variance, updated, running_variance)

@@ -18,7 +18,7 @@ from dnnkit.ops.batch_norm.gpu.layer import KernelNumbers, Layer, Tiling, layer_
 from dnnkit.ops.batch_norm.problem import BatchNormProblem
 
 _MOST_TILES = 1024  # the terms of a lane's sum
-_CACHE_BYTES_A_MULTIPROCESSOR = 200_000  # that are still in L2 when they are read again
+_CACHE_BYTES_A_MULTIPROCESSOR = 300_000  # that are still in L2 when they are read again
 _TILE_NS = 700  # a trip to memory
 
 
@@ -30,19 +30,23 @@ def why_not(problem: BatchNormProblem, settings: Settings) -> str | None:
 
 
 def tiling_of(problem: BatchNormProblem) -> Tiling:
-    warps = 4 if problem.count <= 2048 else 8
-    return Tiling.of(problem, warps, 16, max(32 // problem.x.dtype.size, 8))
+    warps = 16 if problem.count > 8192 else 8 if problem.count > 2048 and "dy" in problem.operands else 4
+    return Tiling.of(
+        problem, min(warps, 8) if problem.x.dtype.size == 8 else warps, 16, max(32 // problem.x.dtype.size, 8)
+    )
 
 
 def candidates(problem: BatchNormProblem, settings: Settings) -> list[Candidate]:
     card, tiling = card_of(problem.x.device), tiling_of(problem)
-    resident = 16 // tiling.warps
+    resident = 32 // tiling.warps
     passes = problem.measures + sum(step != "statistics" for step in problem.steps)
     at_once = min(ceil_div(tiling.blocks, card.multiprocessors), resident)
     cached = at_once * problem.bytes_read_again <= _CACHE_BYTES_A_MULTIPROCESSOR * tiling.blocks
     moved = problem.bytes_moved + problem.bytes_read_again // (3 if cached else 1)
     busy_ns = moved / max(tiling.blocks, 1) / cost.CACHE_BYTES_PER_NS
     alone_ns = passes * (tiling.tiles + 2) * _TILE_NS
+    if problem.walk.across and tiling.columns < problem.walk.columns.size:
+        moved += moved // 3  # for pieces of cache lines
     seconds = cost.seconds(
         card, programs=tiling.blocks, resident=resident, busy_ns=busy_ns, alone_ns=alone_ns, memory_bytes=moved
     )

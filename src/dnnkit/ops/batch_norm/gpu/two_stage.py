@@ -23,63 +23,62 @@ from dnnkit.ops.batch_norm.problem import BatchNormProblem
 
 __all__ = ["candidates", "why_not"]
 
-_SUMMING_PROGRAMS = 4  # on each multiprocessor
 _MOST_TILES = 256  # the terms of a lane's sum
 _TILES_A_PROGRAM = 2  # in the last launch, which share the loads of their channels' values
 _MERGED_PARTS, _MERGED_CHANNELS = tl.constexpr(128), tl.constexpr(4)
 _PARTIALS = 4
+_REDUCTIONS = ("statistics", "sums")
 
 
-def summing_tiling(problem: BatchNormProblem) -> Tiling:
-    return Tiling.of(problem, 4, 32 if problem.x.dtype.size <= 2 else 16, 64)
+def _storing(problem: BatchNormProblem) -> Tiling:
+    return Tiling.of(problem, warps=4, lanes=8, widest=128)
 
 
-def storing_tiling(problem: BatchNormProblem) -> Tiling:
-    return Tiling.of(problem, 4, 16, 64)
-
-
-def _parts(problem: BatchNormProblem, card: Card) -> int:
-    tiling = summing_tiling(problem)
-    filling = _SUMMING_PROGRAMS * card.multiprocessors // max(tiling.blocks, 1)
-    wanted = max(filling, ceil_div(tiling.tiles, _MOST_TILES))
-    return min(wanted, tiling.tiles) if problem.measures or "sums" in problem.steps else 0
+def _summing(problem: BatchNormProblem, step: str, card: Card) -> tuple[Tiling, int]:
+    """With the number of parts. Across channels each has many sums to merge, so they are few, with more in flight."""
+    lanes, stages, resident = 32 if problem.x.dtype.size <= 2 else 16, 1, 4
+    if not problem.walk.across:
+        lanes, resident = 16, 8
+    elif step == "statistics" and problem.x.aligned and problem.walk.columns.size % 8 == 0:
+        stages, resident = 4, 2
+    tiling = Tiling.of(problem, warps=4, lanes=lanes, widest=64, stages=stages)
+    parts = max(resident * card.multiprocessors // max(tiling.blocks, 1), ceil_div(tiling.tiles, _MOST_TILES))
+    return tiling, min(parts, tiling.tiles) if step == "sums" or problem.measures else 0
 
 
 def candidates(problem: BatchNormProblem, settings: Settings) -> list[Candidate]:
     card, walk = card_of(problem.x.device), problem.walk
     launches = sum({"statistics": 1 + problem.measures, "sums": 2}.get(step, 1) for step in problem.steps)
-    memory_ns = (problem.bytes_moved + 0.8 * problem.bytes_read_again) / (
-        cost.MEMORY_BYTES_PER_NS * card.multiprocessors
-    )
-    seconds = (launches * 1.5 * cost.LAUNCH_NS + memory_ns) * 1e-9
-    partial_bytes = 8 * _PARTIALS * _parts(problem, card) * walk.channels[0].size * walk.outer_channels
-    variant = str(storing_tiling(problem))
+    moved = problem.bytes_moved + 0.8 * problem.bytes_read_again
+    seconds = (launches * cost.LAUNCH_NS + moved / (cost.MEMORY_BYTES_PER_NS * card.multiprocessors)) * 1e-9
+    parts = max((_summing(problem, step, card)[1] for step in problem.steps if step in _REDUCTIONS), default=0)
+    partial_bytes = 8 * _PARTIALS * parts * walk.channels[0].size * walk.outer_channels
+    variant = str(_storing(problem))
     return [binding.as_candidate(problem, settings, variant, seconds, lambda: programs(problem, card), partial_bytes)]
 
 
 def programs(problem: BatchNormProblem, card: Card) -> list[Program]:
-    summing, storing, parts = summing_tiling(problem), storing_tiling(problem), _parts(problem, card)
-    sums, stores = (layer_arguments(problem, tiling, card) for tiling in (summing, storing))
-    # With no parts nothing is read from there, and there may be no workspace to point to.
-    sums |= {
-        "partials": Pointer(len(problem.slots) * bool(parts), FLOAT64, False),
-        "parts": sums["grid"].integer(parts),
-    }
-    merging = ceil_div(sums["layer"].channels.value, _MERGED_CHANNELS.value)
     found = []
     for step in problem.steps:
-        if step in ("statistics", "sums"):
-            arguments = sums | {"MOMENTS": step == "statistics"}
-            if step == "sums" or problem.measures:
-                found.append(
-                    Program(kernel=_sum, arguments=arguments, count=summing.blocks * parts, warps=summing.warps)
-                )
+        if step in _REDUCTIONS:
+            tiling, parts = _summing(problem, step, card)
+            arguments = layer_arguments(problem, tiling, card)
+            arguments["MOMENTS"] = step == "statistics"
+            # With no parts nothing is read from there, and there may be no workspace to point to.
+            arguments["partials"] = Pointer(len(problem.slots) if parts else 0, FLOAT64, aligned=False)
+            arguments["parts"] = arguments["grid"].integer(parts)
+            merging = ceil_div(arguments["layer"].channels.value, _MERGED_CHANNELS.value)
+            found.append(Program(kernel=_sum, arguments=arguments, count=tiling.blocks * parts, warps=tiling.warps))
             found.append(Program(kernel=_merge, arguments=arguments, count=merging, warps=4))
         else:
-            arguments = stores | {"FORWARD": step == "forward", "TILES": _TILES_A_PROGRAM}
-            count = storing.blocks * ceil_div(storing.tiles, _TILES_A_PROGRAM)
-            found.append(Program(kernel=_store, arguments=arguments, count=count, warps=storing.warps))
-    return found
+            tiling = _storing(problem)
+            arguments = layer_arguments(problem, tiling, card) | {
+                "FORWARD": step == "forward",
+                "TILES": _TILES_A_PROGRAM,
+            }
+            count = tiling.blocks * ceil_div(tiling.tiles, _TILES_A_PROGRAM)
+            found.append(Program(kernel=_store, arguments=arguments, count=count, warps=tiling.warps))
+    return [program for program in found if program.count]
 
 
 @triton.jit
