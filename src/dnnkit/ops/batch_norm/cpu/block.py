@@ -80,7 +80,7 @@ class Block:
     """It loads the run-time arguments once, because nothing else would take those loads out of the loops."""
 
     def __init__(self, b: KernelBuilder, layer: Layer, number: Value) -> None:
-        self.b, self.layer, self.operands = b, layer, layer.operands
+        self.b, self.layer, self.operands, self.number = b, layer, layer.operands, number
         self.vector = floats.stored_type(layer.arithmetic).times(layer.lanes)
         self.wide, self.pitch = F64.times(layer.lanes), b.argument("tiling.pitch")
         width, channels = b.argument("tiling.block"), b.argument("channels0")

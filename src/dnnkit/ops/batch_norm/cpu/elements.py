@@ -27,13 +27,18 @@ Coefficients = Callable[[str], Value]  # by name, for the lanes of one vector
 class Elements:
     """Building one emits the code that fills the block's coefficients."""
 
-    def __init__(self, block: Block, *, with_sums: bool = False) -> None:
+    def __init__(self, block: Block, *, with_sums: bool) -> None:
         b = self.b = block.b
         self.block, self.layer = block, block.layer
         self._parameters = [b.real(f"activation.{n}", block.vector) for n in range(self.layer.epilogue.parameters)]
         if "mask" in block.operands:
             self._low, self._high, self._leak = (b.real(f"window.{n}", block.vector) for n in ("low", "high", "leak"))
         self._table = Table(b, b.scratch("coefficients"), block.vector, block.pitch, COEFFICIENTS)
+        with b.when_changed(block.number):
+            self._fill(with_sums)
+
+    def _fill(self, with_sums: bool) -> None:
+        b, block = self.b, self.block
         for span in block.channel_spans():
             center, low, inv_std = statistics_of(block, span)
             gain = inv_std * block.load("scale", span, 1)

@@ -18,7 +18,7 @@ from dnnkit.ops.batch_norm.cpu.reductions import PARTIALS, Reductions
 from dnnkit.ops.batch_norm.problem import BatchNormProblem, Numbers
 
 BYTES_A_CYCLE = 24
-_STREAMED_BYTES = 16_000_000  # a call that moves this much leaves little of its result in any cache
+_STREAMED_BYTES = 12_000_000  # a call that moves this much leaves little of its result in any cache
 _STREAMED_RUN = 4096  # bytes; shorter runs gain only if they are whole lines
 _FINISHES = ("finish_statistics", "finish_sums")  # the passes that take a block as a whole
 

@@ -19,7 +19,7 @@ WIDEST = 16  # lanes
 _LONGEST_PIECE = 4096  # which bounds the terms of a float32 sum
 _WIDEST_BLOCK = 2048  # channels; whole rows suit the prefetcher, but their coefficients must stay near
 _TASK = 32768  # elements
-_LEAST_ROWS = 64  # of a part across channels, beside which its partial sums cost little
+_LEAST_ROWS = 128  # of a part across channels, beside which its partial sums cost little
 
 
 class Operand(NamedTuple):
