@@ -9,12 +9,11 @@ import torch
 import triton.language as tl
 from triton.runtime import interpreter
 
-from dnnkit.backends.gpu import card, grid, launch
+from dnnkit.backends.gpu import card, grid, launch, table
 from dnnkit.backends.gpu.arguments import Pointer, Scalar, map_leaves
 from dnnkit.core.arrays import describe, is_tensor, unpacked
 from dnnkit.core.spec import Device
 from dnnkit.dispatch import primitive
-from dnnkit.ops.quantized.gpu import table
 
 # An A100 cut down, so that small problems get the large tiles. The interpreter cannot run what is Hopper's alone.
 CARD = card.Card(0, "cuda", 80, multiprocessors=1, shared_bytes=163 << 10)

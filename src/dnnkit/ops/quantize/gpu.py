@@ -17,13 +17,13 @@ from dnnkit.backends.gpu.arguments import VECTOR_BYTES, Pointer
 from dnnkit.backends.gpu.card import Card, card_of
 from dnnkit.backends.gpu.grid import Grid, begin, grid_for
 from dnnkit.backends.gpu.program import Program
+from dnnkit.backends.gpu.table import Table
 from dnnkit.core.dtypes import INT32
 from dnnkit.core.integers import ceil_div
 from dnnkit.core.loops import Loop
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate, OpenKernel, Run
 from dnnkit.ops.quantize.problem import OUT, PARAMETERS, QuantizeProblem, Scaling, X
-from dnnkit.ops.quantized.gpu.table import Table
 
 _TILE = 2048  # elements: 16 for each thread, which is one vector of bytes
 _SCALES, _ZERO_POINTS = 2, 3  # their slots, after those of the arrays

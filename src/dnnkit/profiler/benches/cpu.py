@@ -1,5 +1,6 @@
 """Timing on the CPU."""
 
+import resource
 import time
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,9 @@ PROBE = 0.05
 LONG_CALL = 0.1  # beside which cold caches and sleeping threads cost nothing
 QUIET = 0.01  # the system counts other threads' time at its clock ticks, which are up to this far apart
 LONGEST_SETTLING = 0.5  # OMP_WAIT_POLICY=active spins for ever
+
+MOST_ATTEMPTS = 4  # at a turn
+FEW_FAULTS = 16  # in a call
 
 # In bytes. Below the smallest, a copy shows the cost of a call instead of the bandwidth.
 SMALLEST_COPY = 2**19
@@ -61,8 +65,13 @@ class CpuBench:
             self.settle()  # after a flush too, which runs on dnnkit's threads: every side has to wake its own
         if cold:
             return _timings(call, 0)
-        warm_up = _timings(call, WARM_UP)
-        return warm_up if warm_up[0] > LONG_CALL else _timings(call, TURN)
+        for _ in range(MOST_ATTEMPTS):  # A side that allocates its results may still be growing the heap.
+            timings, faults = _timings_and_faults(call, WARM_UP)
+            if timings[0] <= LONG_CALL:
+                timings, faults = _timings_and_faults(call, TURN)
+            if faults < FEW_FAULTS * len(timings):
+                break
+        return timings
 
     def launch_seconds(self, call: Call) -> None:
         return None
@@ -95,6 +104,11 @@ class CpuBench:
     def _flush(self) -> Call:
         """A copy on every thread, which empties each core's own caches as well as the shared one."""
         return probes.copy_probe(self._beyond_caches // 2)[0]
+
+
+def _timings_and_faults(call: Call, seconds: float) -> tuple[list[float], int]:
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    return _timings(call, seconds), resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
 
 def _timings(call: Call, duration: float) -> list[float]:

@@ -8,6 +8,7 @@ from dnnkit.backends.cpu.copy import Pixels
 from dnnkit.backends.cpu.epilogue import EpilogueForm, epilogue_arguments
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.backends.cpu.window import Window
 from dnnkit.core.dtypes import DType
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.problem import ConvProblem
@@ -15,22 +16,6 @@ from dnnkit.ops.conv.problem import ConvProblem
 ARRAYS = ("x", "w", "bias", "residual", "out")
 DIMENSIONS = ("image", "depth", "row", "column")
 AXES = DIMENSIONS[1:]
-
-
-class Window(NamedTuple):
-    """The part of an axis that does not depend on the image."""
-
-    taps: int
-    stride: int
-    dilation: int
-
-    @property
-    def extent(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
-
-    def span(self, outputs: Index) -> Index:
-        """The cells from the first that so many outputs read to the last."""
-        return (outputs - 1) * self.stride + self.extent
 
 
 class Layout(NamedTuple):

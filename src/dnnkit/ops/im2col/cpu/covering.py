@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dnnkit.backends.cpu.builder import Builder
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.values import I64, Index, Value
+from dnnkit.backends.cpu.window import Window
 from dnnkit.core.integers import ceil_div
 from dnnkit.ops.im2col.cpu.boxes import Box
-from dnnkit.ops.im2col.cpu.layer import Arrays, Layer, Window
+from dnnkit.ops.im2col.cpu.layer import Arrays, Layer
 
 MOST_TABLE_BYTES = 16 << 10
 

@@ -8,26 +8,11 @@ from dnnkit.backends.cpu.builder import Builder
 from dnnkit.backends.cpu.copy import Pixels
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.backends.cpu.window import Window
 from dnnkit.core.dtypes import DType
 from dnnkit.ops.im2col.problem import ColumnStrides, ImageStrides, PatchProblem
 
 IMAGE, COLUMNS, PAD_VALUE = range(3)  # a kernel's arrays
-
-
-class Window(NamedTuple):
-    """Along one axis."""
-
-    taps: int
-    stride: int
-    dilation: int
-
-    @property
-    def extent(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
-
-    def cells(self, positions: Index) -> Index:
-        """From the first that so many positions cover to the last."""
-        return (positions - 1) * self.stride + self.extent
 
 
 class Layer(NamedTuple):

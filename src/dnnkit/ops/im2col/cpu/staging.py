@@ -57,7 +57,7 @@ class Stage(NamedTuple):
 def under_box(layer: Layer, block: Block, planar: bool, rows: Index, columns: Index) -> Stage:
     """For the cells under so many positions: a plane for each tap in depth, with its padding."""
     depth, height, width = layer.windows
-    return Stage(layer, block, planar, depth.taps, height.cells(rows), width.cells(columns))
+    return Stage(layer, block, planar, depth.taps, height.span(rows), width.span(columns))
 
 
 def scratch_for(stage: Stage) -> dict[str, int]:
@@ -75,8 +75,8 @@ def stage_box(b: KernelBuilder, arrays: Arrays, stage: Stage, box: Box) -> None:
 
     top, left = box.top * height.stride - arrays.befores[1], box.left * width.stride - arrays.befores[2]
     first_row, first_column = b.at_least(top, 0), b.at_least(left, 0)
-    rows = b.at_most(top + height.cells(box.height), arrays.sizes[1]) - first_row
-    columns = b.at_most(left + width.cells(box.width), arrays.sizes[2]) - first_column
+    rows = b.at_most(top + height.span(box.height), arrays.sizes[1]) - first_row
+    columns = b.at_most(left + width.span(box.width), arrays.sizes[2]) - first_column
     for tap, group in b.nest([depth.taps, stage.block.groups]):
         plane = box.plane * depth.stride + tap * depth.dilation - arrays.befores[0]
         with b.when(plane.in_range(arrays.sizes[0]) & (columns > 0)):

@@ -10,6 +10,7 @@ import torch
 from dnnkit.backends.gpu import launch
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.program import Program
+from dnnkit.backends.gpu.table import Table, is_capturing
 from dnnkit.core.arrays import unpacked
 from dnnkit.core.dtypes import UINT8
 from dnnkit.core.settings import Settings
@@ -18,7 +19,6 @@ from dnnkit.ops.conv.gpu.layer import W
 from dnnkit.ops.quantized.gpu.epilogue import table_of
 from dnnkit.ops.quantized.gpu.filters import FilterMatrix, arranging_program, arranging_seconds
 from dnnkit.ops.quantized.gpu.layer import FILTER_SUMS, FILTERS, PATCHES
-from dnnkit.ops.quantized.gpu.table import Table, is_capturing
 from dnnkit.ops.quantized.problem import Quantization, QuantizedProblem
 
 
