@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -223,6 +225,12 @@ def test_other_libraries_arrays():
     assert all(isinstance(each, Foreign) for each in (y, saved.mean, *gradients))
     assert_array_equal(running, saved.mean.array)
     assert_array_equal(gradients[0].array, dk.batch_norm_backward(X, X, None, saved_by(activation="relu"))[0])
+
+
+def test_the_manuals_code_runs():
+    page, names = (Path(__file__).parents[1] / "docs" / "batch-norm.md").read_text(), {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert_allclose(names["dx"], dk.batch_norm_backward(names["dy"], names["x"])[0][:3], atol=1e-5)
 
 
 def test_plans():
