@@ -6,7 +6,7 @@ import numpy as np
 
 import dnnkit as dk
 from dnnkit.backends.cpu import targets
-from tests import quantized_cases
+from tests import batch_norm_cases, im2col_cases, quantized_cases
 from tests.conv_cases import BASE, CASES, check
 
 print(platform.machine())
@@ -24,6 +24,10 @@ with dk.config(threads=3):
         quantized_cases.check(quantized_cases.CASES["groups_signed"])
     for name in ("stem_residual", "groups_unsigned_weights", "saturating_with_outliers"):
         quantized_cases.check(quantized_cases.CASES[name])
+    for name in ("few_channels_float32", "unfold_uint8"):
+        im2col_cases.check(im2col_cases.CASES[name])
+    for name in ("mixed_types", "planar_beside_channels_last"):
+        batch_norm_cases.check(batch_norm_cases.CASES[name], "single_pass")
 
 x, w = np.ones((1, 1, 1), np.float32), np.full((1, 1, 1), 1e-40, np.float32)
 with dk.config(flush_subnormals=True):
