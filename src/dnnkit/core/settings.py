@@ -8,10 +8,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as np
-
 from dnnkit.core import checks
-from dnnkit.core.errors import InvalidArgument, Unsupported
+from dnnkit.core.errors import Unsupported
 
 MOST_THREADS = 1024
 ISA_NAMES = ("portable", "avx2", "avx_vnni", "avx512", "avx512_vnni", "avx512_bf16", "neon", "neon_dot", "neon_bf16")
@@ -87,9 +85,7 @@ def _checked(name: str, label: str, value: Any) -> Any:
         if name == "workspace_limit":
             return checks.integer(label, value, 0, 2**63)
         return checks.one_of(label, value, ISA_NAMES if name == "max_isa" else ("commands",))
-    if not isinstance(value, bool | np.bool_):
-        raise InvalidArgument(f"{label} must be true or false, got {value!r}")
-    if name == "search" and value:
+    if checks.flag(label, value) and name == "search":
         raise Unsupported(f"{label}=True needs a timed search, which this version lacks; name an algorithm instead")
     return bool(value)
 

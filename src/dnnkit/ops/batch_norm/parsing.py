@@ -1,6 +1,5 @@
 """Checking the arguments of each function, and turning them into a problem."""
 
-from dataclasses import replace
 from typing import Any
 
 from dnnkit.core import checks
@@ -8,7 +7,7 @@ from dnnkit.core.dtypes import DTYPES, FLOAT32, INT8, UINT8, DType
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import ArraySpec, check_type, required
-from dnnkit.ops.batch_norm.problem import LIKE_X, BatchNormProblem, arithmetic_of, default_axes
+from dnnkit.ops.batch_norm.problem import LIKE_X, PER_ELEMENT, BatchNormProblem, arithmetic_of, default_axes
 from dnnkit.ops.batch_norm.saved import Record
 from dnnkit.ops.batch_norm.walk import mask_bytes, mask_strides
 
@@ -44,7 +43,7 @@ class _Draft:
             raise InvalidArgument(f"{name} must have the shape of x, {self.x.shape}; got {spec.shape}")
         if role == "residual" and spec.dtype != self.x.dtype:
             raise InvalidArgument(f"{name} has type {spec.dtype}, but x has type {self.x.dtype}")
-        if role not in (*LIKE_X, "mask"):
+        if role not in PER_ELEMENT:
             check_type(name, spec, DTYPES.values())
             if spec.shape != self.kept:
                 raise InvalidArgument(
@@ -111,7 +110,7 @@ def training(*, axes: Any, unbiased: Any, activation: Any, **arrays: Any) -> Bat
         return problem
     strides = mask_strides(x.shape, draft.axes, x.order, problem.walk)
     draft.make("mask", returned=True, spec=ArraySpec.dense((mask_bytes(x.shape, strides),), (0,), UINT8, x.device))
-    return replace(draft.problem(problem.function, problem.steps, **fields), mask_strides=strides)
+    return draft.problem(problem.function, problem.steps, **fields, mask_strides=strides)
 
 
 def statistics(*, axes: Any, **arrays: Any) -> BatchNormProblem:

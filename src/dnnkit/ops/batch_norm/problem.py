@@ -13,17 +13,20 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from dnnkit.core import checks
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.integers import round_up
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.batch_norm.walk import Walk
 
 DEFAULT_EPS, DEFAULT_MOMENTUM = 1e-5, 0.1
-LIKE_X = ("x", "residual", "y", "dy", "dx", "dresidual")  # but for the mask, the other roles have a value a channel
+LIKE_X = ("x", "residual", "y", "dy", "dx", "dresidual")
+PER_ELEMENT = (*LIKE_X, "mask")  # the other roles have a value a channel
 
 
 class Numbers(NamedTuple):
@@ -97,7 +100,7 @@ class BatchNormProblem:
 
     def _strides(self, role: str) -> tuple[int, ...]:
         """Along each dimension of x."""
-        if role == "mask" or role in LIKE_X:
+        if role in PER_ELEMENT:
             return self.mask_strides if role == "mask" else self.operands[role].strides
         kept = iter(self.operands[role].strides)
         return tuple(0 if d in self.axes else next(kept) for d in range(len(self.x.shape)))
@@ -112,10 +115,18 @@ class BatchNormProblem:
         return sum(spec.nbytes for role, spec in self.operands.items() if role not in self.temporaries)
 
     @property
+    def reads(self) -> int:
+        """The passes over x."""
+        return self.measures + sum(step != "statistics" for step in self.steps)
+
+    @property
     def bytes_read_again(self) -> int:
         """By the passes after the first. They cost little if a cache still holds them."""
-        passes = self.measures + sum(step != "statistics" for step in self.steps)
-        return max(passes - 1, 0) * sum(self.operands[role].nbytes for role in ("x", "dy") if role in self.operands)
+        return max(self.reads - 1, 0) * sum(self.operands[role].nbytes for role in ("x", "dy") if role in self.operands)
+
+    def temporary_offsets(self, alignment: int) -> list[int]:
+        """Where each temporary starts when they lie one after another, and then where the last one ends."""
+        return [0, *accumulate(round_up(self.operands[role].nbytes, alignment) for role in self.temporaries)]
 
     def parameters(self, *, eps: Any = 0.0, momentum: Any = 0.0, count: Any = None) -> Numbers:
         eps, momentum = checked_eps(eps), checks.real("momentum", momentum)

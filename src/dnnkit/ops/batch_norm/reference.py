@@ -4,12 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dnnkit.ops.batch_norm.problem import LIKE_X, BatchNormProblem, Numbers
+from dnnkit.ops.batch_norm.problem import PER_ELEMENT, BatchNormProblem, Numbers
 from dnnkit.ops.quantized.reference import to_codes
 
 Arrays = dict[str, np.ndarray]
-
-_ELEMENTS = (*LIKE_X, "mask")
 
 
 def run(problem: BatchNormProblem, arrays: Sequence[np.ndarray | None], numbers: Numbers) -> dict[int, np.ndarray]:
@@ -30,14 +28,14 @@ def run(problem: BatchNormProblem, arrays: Sequence[np.ndarray | None], numbers:
 def solve(problem: BatchNormProblem, inputs: Mapping[str, np.ndarray], numbers: Numbers) -> Arrays:
     """Everything that the steps compute, by role. A mask is booleans, shaped like x."""
     known = {
-        role: np.expand_dims(array.astype(np.float64), () if role in _ELEMENTS else problem.axes)
+        role: np.expand_dims(array.astype(np.float64), () if role in PER_ELEMENT else problem.axes)
         for role, array in inputs.items()
     }
     written: Arrays = {}
     with np.errstate(all="ignore"):
         for step in problem.steps:
             written |= _STEPS[step](problem, known | written, numbers)
-    return {role: each if role in _ELEMENTS else each.squeeze(problem.axes) for role, each in written.items()}
+    return {role: each if role in PER_ELEMENT else each.squeeze(problem.axes) for role, each in written.items()}
 
 
 def _statistics(problem: BatchNormProblem, known: Arrays, numbers: Numbers) -> Arrays:

@@ -64,13 +64,14 @@ class Walk(NamedTuple):
 def mask_strides(shape: Sequence[int], axes: Collection[int], order: Sequence[int], walk: Walk) -> tuple[int, ...]:
     """In bits. Each run of columns starts on a byte, so no two of the forward pass's tasks write the same one."""
     inwards = [d for d in reversed(order) if shape[d] > 1]
-    inwards.sort(key=lambda d: (d in axes) == walk.across)  # the columns' kind first
-    strides, stride, padded = [0] * len(shape), 1, False
-    columns = [d for count, d in enumerate(inwards) if math.prod(shape[e] for e in inwards[:count]) < walk.columns.size]
-    for d in (*columns, *(d for d in reversed(order) if shape[d] > 1 and d not in columns)):
-        if d not in columns and not padded:
-            stride, padded = round_up(stride, 8), True
-        strides[d], stride = stride, stride * shape[d]
+    strides, stride = [0] * len(shape), 1
+    for d in inwards:
+        if (d in axes) != walk.across and stride < walk.columns.size:
+            strides[d], stride = stride, stride * shape[d]
+    stride = round_up(stride, 8)
+    for d in inwards:
+        if not strides[d]:
+            strides[d], stride = stride, stride * shape[d]
     return tuple(strides)
 
 

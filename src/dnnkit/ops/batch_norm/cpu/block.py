@@ -8,7 +8,7 @@ from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.runs import Run, Span, spans
 from dnnkit.backends.cpu.values import BOOL, F64, I8, I16, I64, Index, Type, Value
 from dnnkit.ops.batch_norm.cpu.layer import MOST_LOOPS, Layer
-from dnnkit.ops.batch_norm.problem import LIKE_X
+from dnnkit.ops.batch_norm.problem import PER_ELEMENT
 
 
 class Part(NamedTuple):
@@ -96,7 +96,7 @@ class Block:
         for role, operand in layer.operands.items():
             offset = b.index(sum(i * b.argument(f"channels{n}.{role}") for n, i in enumerate(index)))
             self._starts[role] = b.array(operand.slot), offset
-            loops = self._loops if role in (*LIKE_X, "mask") else self._loops[:1]
+            loops = self._loops if role in PER_ELEMENT else self._loops[:1]
             self._strides[role] = [b.argument(f"{loop}.{role}") for loop in loops]
 
     def part(self, number: Value) -> Part:
@@ -119,7 +119,7 @@ class Block:
         """`row` counts from the part's first. Across channels it has them all, and otherwise that one's piece."""
         index, runs, bits = [channel, part.left, *_digits(part.top + row, self._row_sizes)], {}, None
         for role, operand in self.operands.items():
-            if role in (*LIKE_X, "mask"):
+            if role in PER_ELEMENT:
                 (array, offset), strides = self._starts[role], self._strides[role]
                 offset += sum(i * stride for i, stride in zip(index, strides))
                 if role == "mask":
@@ -128,9 +128,6 @@ class Block:
                     stride = operand.dtype.size if operand.dense else strides[not self.layer.across]
                     runs[role] = Run(array + offset, operand.dtype, stride)
         return Row(runs, bits)
-
-    def row_stride(self, role: str) -> Value:
-        return self._strides[role][2]
 
     def channel_stride(self, role: str) -> Value:
         return self._strides[role][0]

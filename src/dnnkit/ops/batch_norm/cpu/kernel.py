@@ -8,7 +8,6 @@ from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import CLOCK, Launch, Work, threads_for
 from dnnkit.core.arrays import CACHE_LINE
-from dnnkit.core.integers import round_up
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate, OpenKernel, Run
 from dnnkit.ops.batch_norm.cpu.block import Block, Part
@@ -70,10 +69,8 @@ def offer(problem: BatchNormProblem, settings: Settings, tiling: Tiling, cycles:
     reduces = problem.measures or "sums" in problem.steps
     partials = 8 * len(PARTIALS) * tiling.pitch * tiling.parts * reduces  # of one block
     scratch = {"coefficients": len(COEFFICIENTS) * tiling.pitch * layer.arithmetic.size, "partials": partials * single}
-    shared, temporaries = 0 if single else partials * tiling.blocks, []
-    for role in problem.temporaries:
-        temporaries.append(shared)
-        shared += round_up(problem.operands[role].nbytes, CACHE_LINE)
+    shared_partials = 0 if single else partials * tiling.blocks
+    *temporaries, shared = (shared_partials + offset for offset in problem.temporary_offsets(CACHE_LINE))
     run_bytes = problem.walk.columns.size * problem.out.dtype.size
     streams = problem.bytes_moved >= _STREAMED_BYTES and (run_bytes % CACHE_LINE == 0 or run_bytes > _STREAMED_RUN)
     arguments |= {"partials": partials, "streams": int(streams)}

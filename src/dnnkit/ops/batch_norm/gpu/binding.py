@@ -10,7 +10,6 @@ import torch
 from dnnkit.backends.gpu import launch
 from dnnkit.backends.gpu.card import Card, card_of
 from dnnkit.backends.gpu.program import Program
-from dnnkit.core.integers import round_up
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate, OpenKernel, Run
 from dnnkit.ops.batch_norm.gpu.layer import KernelNumbers
@@ -33,9 +32,7 @@ def as_candidate(
 ) -> Candidate:
     """The programs lack only their `numbers`. Any partial sums take the slot after the problem's own."""
     card: Card = card_of(problem.x.device)
-    offsets = [0]
-    for role in problem.temporaries:
-        offsets.append(offsets[-1] + round_up(problem.operands[role].nbytes, _ALIGNMENT))
+    offsets = problem.temporary_offsets(_ALIGNMENT)
     size = offsets[-1] + partial_bytes
 
     def bind(needed: list[Program], numbers: Numbers) -> Run:

@@ -14,7 +14,7 @@ from dnnkit.backends.gpu.arguments import VECTOR_BYTES, Pointer, Scalar
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.grid import Grid, grid_for
 from dnnkit.core.integers import ceil_div, round_up
-from dnnkit.ops.batch_norm.problem import LIKE_X, BatchNormProblem, Numbers
+from dnnkit.ops.batch_norm.problem import PER_ELEMENT, BatchNormProblem, Numbers
 
 
 class Operand(NamedTuple):
@@ -144,11 +144,7 @@ def _operand(problem: BatchNormProblem, role: str, grid: Grid) -> Operand:
     if role not in problem.operands:
         return Operand(0, 0, False)
     walk, spec = problem.walk, problem.operands[role]
-    loops = (
-        [*walk.channels, *([] if walk.across else [walk.run]), *walk.rows]
-        if role in (*LIKE_X, "mask")
-        else walk.channels
-    )
+    loops = [*walk.channels, *([] if walk.across else [walk.run]), *walk.rows] if role in PER_ELEMENT else walk.channels
     unit = 8 if role == "mask" and walk.mask_in_bytes else spec.dtype.size
     steps = [walk.stride(loop, role) // unit for loop in loops]
     column, multiple = 0 if walk.across else len(walk.channels), 1

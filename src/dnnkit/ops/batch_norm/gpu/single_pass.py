@@ -39,12 +39,11 @@ def tiling_of(problem: BatchNormProblem) -> Tiling:
 def candidates(problem: BatchNormProblem, settings: Settings) -> list[Candidate]:
     card, tiling = card_of(problem.x.device), tiling_of(problem)
     resident = 32 // tiling.warps
-    passes = problem.measures + sum(step != "statistics" for step in problem.steps)
     at_once = min(ceil_div(tiling.blocks, card.multiprocessors), resident)
     cached = at_once * problem.bytes_read_again <= _CACHE_BYTES_A_MULTIPROCESSOR * tiling.blocks
     moved = problem.bytes_moved + problem.bytes_read_again // (3 if cached else 1)
     busy_ns = moved / max(tiling.blocks, 1) / cost.CACHE_BYTES_PER_NS
-    alone_ns = passes * (tiling.tiles + 2) * _TILE_NS
+    alone_ns = problem.reads * (tiling.tiles + 2) * _TILE_NS
     if problem.walk.across and tiling.columns < problem.walk.columns.size:
         moved += moved // 3  # for pieces of cache lines
     seconds = cost.seconds(

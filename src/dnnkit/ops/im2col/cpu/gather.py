@@ -11,6 +11,7 @@ from dnnkit.backends.cpu.builder import Builder, Module
 from dnnkit.backends.cpu.copy import Pixels
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
+from dnnkit.backends.cpu.runs import lane_numbers
 from dnnkit.backends.cpu.values import I32, Index, Value
 from dnnkit.core.integers import ceil_div
 from dnnkit.ops.im2col.cpu import covering
@@ -183,7 +184,7 @@ class AlongRows:
 
     def _masks(self, b: Builder, first: Value, positions: Value) -> dict[int, Value]:
         """For each distance back from position `first`, the lanes that then lie within the row."""
-        numbers = b.vector([b.constant(I32, lane) for lane in range(self.lanes)])
+        numbers = lane_numbers(b, I32.times(self.lanes))
         low, high = (
             b.broadcast(b.convert(b.clamp(end, -_FAR, _FAR), I32), self.lanes) for end in (first, positions - first)
         )
@@ -249,7 +250,7 @@ class AlongPatches:
         layer, width = self.layer, self.layer.windows[2]
         positions, pitch = arrays.outputs[2], arrays.columns["position"]
         lanes, shift = b.target.lanes(layer.dtype), width.stride * layer.channels
-        numbers = b.vector([b.constant(I32, lane) for lane in range(lanes)])
+        numbers = lane_numbers(b, I32.times(lanes))
         backs = range(1 - self.span, ceil_div(width.taps, width.stride))  # in the order of the taps
         total = b.variable(b.constant(sum_type(layer, lanes), 0))
         for inside in b.either((position >= backs[-1]) & (position - backs[0] < positions)):

@@ -1,6 +1,6 @@
 """Loading the columns' entries for col2im, summing them in a wider type, and narrowing the result."""
 
-from dnnkit.backends.cpu import floats
+from dnnkit.backends.cpu import codes, floats
 from dnnkit.backends.cpu.builder import Builder
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.values import I32, Type, Value
@@ -41,9 +41,7 @@ def sum_type(layer: Layer, count: int) -> Type:
 
 
 def widen(b: Builder, dtype: DType, stored: Value) -> Value:
-    if dtype.is_integer:
-        return b.convert(stored, stored.type.of(I32), signed=dtype.limits[0] < 0)
-    return floats.widen(b, dtype, stored)
+    return codes.from_codes(b, stored, dtype) if dtype.is_integer else floats.widen(b, dtype, stored)
 
 
 def narrow(b: Builder, layer: Layer, total: Value) -> Value:
