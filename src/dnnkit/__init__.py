@@ -16,6 +16,12 @@ from dnnkit.ops.batch_norm.api import (
 from dnnkit.ops.batch_norm.merge import merge_statistics
 from dnnkit.ops.batch_norm.saved import BatchNormSaved
 from dnnkit.ops.conv.api import conv
+from dnnkit.ops.conv.gradient_api import conv_backward_bias, conv_backward_data, conv_backward_weights
+from dnnkit.ops.conv.transposed_api import (
+    conv_transpose,
+    conv_transpose_backward_data,
+    conv_transpose_backward_weights,
+)
 from dnnkit.ops.im2col.api import col2im, im2col
 from dnnkit.ops.layout import channels_last, pack
 from dnnkit.ops.quantize.api import dequantize, quantize
@@ -42,6 +48,12 @@ __all__ = [
     "col2im",
     "config",
     "conv",
+    "conv_backward_bias",
+    "conv_backward_data",
+    "conv_backward_weights",
+    "conv_transpose",
+    "conv_transpose_backward_data",
+    "conv_transpose_backward_weights",
     "dequantize",
     "im2col",
     "integer_conv",

@@ -56,12 +56,7 @@ def parse_axes(
     image: tuple[int, ...], window: tuple[int, ...], stride: Any, padding: Any, dilation: Any, mode: str = "zeros"
 ) -> tuple[Axis, ...]:
     """Check the geometry as callers spell it, and give one Axis for each spatial dimension."""
-    strides, dilations = _per_axis("stride", stride, len(image)), _per_axis("dilation", dilation, len(image))
-    unpadded = [Axis(*values) for values in zip(image, window, strides, dilations)]
-    axes = tuple(
-        Axis(axis.size, axis.window, axis.stride, axis.dilation, *pair)
-        for axis, pair in zip(unpadded, _padding_pairs(padding, unpadded))
-    )
+    axes = _axes(image, window, stride, padding, dilation)
     for index, axis in enumerate(axes):
         where = f"on spatial axis {index} of size {axis.size}"
         if axis.period < 1:
@@ -79,11 +74,31 @@ def parse_axes(
     return axes
 
 
-def _per_axis(name: str, value: Any, rank: int) -> list[int]:
+def unfitted_axes(window: tuple[int, ...], stride: Any, padding: Any, dilation: Any) -> tuple[Axis, ...]:
+    """The geometry where the image's size is yet to be found. So their sizes, and "same" padding, mean nothing."""
+    return _axes((1,) * len(window), window, stride, padding, dilation)
+
+
+def is_same(padding: Any) -> bool:
+    return isinstance(padding, str) and padding == "same"
+
+
+def _axes(
+    image: tuple[int, ...], window: tuple[int, ...], stride: Any, padding: Any, dilation: Any
+) -> tuple[Axis, ...]:
+    strides, dilations = per_axis("stride", stride, len(image)), per_axis("dilation", dilation, len(image))
+    unpadded = [Axis(*values) for values in zip(image, window, strides, dilations)]
+    return tuple(
+        Axis(axis.size, axis.window, axis.stride, axis.dilation, *pair)
+        for axis, pair in zip(unpadded, _padding_pairs(padding, unpadded))
+    )
+
+
+def per_axis(name: str, value: Any, rank: int, least: int = 1) -> list[int]:
     values = value if checks.is_sequence(value) else [value] * rank
     if len(values) != rank:
         raise InvalidArgument(f"{name} must be an integer or one for each of {rank} spatial axes, got {value!r}")
-    return [checks.integer(name, each, 1) for each in values]
+    return [checks.integer(name, each, least) for each in values]
 
 
 def _padding_pairs(padding: Any, axes: list[Axis]) -> list[tuple[int, int]]:

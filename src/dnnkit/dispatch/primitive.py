@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +35,7 @@ class Primitive:
     reference: Callable[..., Any]  # takes the problem, the arrays as NumPy's, then any checked parameters
     algorithms: tuple[Algorithm, ...]
     algorithm_names: tuple[str, ...]  # those of the interface, whether or not a device has them
+    other_names: Mapping[str, str] = field(default_factory=dict)  # each with the name that it stands for
     runners: OrderedDict[Hashable, Runner] = field(default_factory=OrderedDict)
 
     def __post_init__(self) -> None:
@@ -56,6 +57,12 @@ class Primitive:
             return (runner.bound(self.parameters, values) if values else runner).run(arrays)
         native = self.adopt(arrays)
         return self.hand_back(self.bind(self.runner(native, options), values).run(native), arrays)
+
+    def algorithm_named(self, name: Any, *further: str) -> str:
+        """Gives "auto", one of `further`, or an algorithm's own name, from any of its names in any letter case."""
+        names = ("auto", *self.algorithm_names, *further)
+        plain = self.other_names.get(name.lower(), name.lower()) if isinstance(name, str) else None
+        return checks.one_of("algorithm", plain if plain in names else name, names)
 
     def bind(self, runner: Runner, values: Sequence[Any]) -> Runner:
         return runner.bound(self.parameters, values) if values else runner
@@ -98,7 +105,7 @@ class Primitive:
     def _prepare(self, arrays: Sequence[Any], options: Sequence[Any]) -> Runner:
         current, specs = settings.current(), self.describe(arrays)
         problem = self.problem(specs, options)
-        name = checks.one_of("algorithm", options[-1], ("auto", *self.algorithm_names, "reference"))
+        name = self.algorithm_named(options[-1], "reference")
         if current.log:
             print(f"dnnkit profile {problem.command_line()}", file=sys.stderr)
 

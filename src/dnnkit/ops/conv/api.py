@@ -8,15 +8,18 @@ from dnnkit.dispatch.primitive import Primitive
 from dnnkit.ops.conv import algorithms, reference
 from dnnkit.ops.conv.problem import ConvProblem
 
+PerAxis = int | Sequence[int]
+Padding = int | str | Sequence[int | Sequence[int]]
+
 
 def conv(
     x: Any,
     w: Any,
     bias: Any = None,
     *,
-    stride: int | Sequence[int] = 1,
-    padding: int | str | Sequence[int | Sequence[int]] = 0,
-    dilation: int | Sequence[int] = 1,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
     groups: int = 1,
     padding_mode: str = "zeros",
     residual: Any = None,
@@ -33,7 +36,8 @@ def conv(
 
     padding: an int, one for each axis, a (before, after) pair for each axis (negative crops), "valid" or "same".
     padding_mode: "zeros", "reflect", "replicate" or "circular".
-    algorithm: "auto", "direct", "implicit_gemm", "winograd" or "reference". A named one runs or raises Unsupported.
+    algorithm: "auto", "direct", "implicit_gemm", "gemm", "winograd", "fft" or "reference". A named one runs or
+        raises Unsupported.
     out: receives the result. It may be a view, and may be exactly `residual`; any other overlap is refused.
     """
     return CONV.call(
@@ -50,4 +54,5 @@ CONV = Primitive(
     reference=reference.conv,
     algorithms=algorithms.ALGORITHMS,
     algorithm_names=algorithms.NAMES,
+    other_names=algorithms.OTHER_NAMES,
 )

@@ -154,11 +154,11 @@ class ConvProblem:
 
     def command_line(self) -> str:
         present = [f"--{name}" for name in ("bias", "residual") if getattr(self, name) is not None]
-        return " ".join(["conv", *self._flags(("dtype", self.dtype.name, "float32")), *present])
+        return " ".join(["conv", *self.flags(("dtype", self.dtype.name, "float32")), *present])
 
-    def _flags(self, *types: tuple[str, Any, Any]) -> list[str]:
+    def flags(self, *types: tuple[str, Any, Any], laid_out_like: ArraySpec | None = None) -> list[str]:
         """Those that differ from their defaults. Each of `types` is a flag, its value and its default."""
-        words = [f"--input {_listed(self.x.shape)} --weight {_listed(self.w.shape)}"]
+        words = [f"--input {listed(self.x.shape)} --weight {listed(self.w.shape)}"]
         pads = [str(a.before) if a.before == a.after else f"{a.before}:{a.after}" for a in self.axes]
         activation, blend = self.epilogue.activation, (self.epilogue.alpha, self.epilogue.beta)
         parameters = activation.parameters if activation.parameters != DEFAULTS[activation.name] else ()
@@ -169,9 +169,13 @@ class ConvProblem:
             ("groups", self.groups, 1),
             ("padding-mode", self.padding_mode, "zeros"),
             *types,
-            ("layout", "channels_last" if self.x.is_unit_stride(1) else "contiguous", "channels_last"),
+            (
+                "layout",
+                "channels_last" if (laid_out_like or self.x).is_unit_stride(1) else "contiguous",
+                "channels_last",
+            ),
             ("activation", ":".join(map(str, (activation.name, *parameters))), "identity"),
-            ("blend", _listed(blend), "1.0,0.0"),
+            ("blend", listed(blend), "1.0,0.0"),
             ("device", str(self.x.device), "cpu"),
         ):
             if value != default:
@@ -179,24 +183,37 @@ class ConvProblem:
         return words
 
 
-def _check_shapes(x: tuple[int, ...], w: tuple[int, ...], groups: int) -> None:
-    if not 3 <= len(x) <= 5:
-        raise InvalidArgument(f"x must have dimensions N, C and 1 to 3 spatial ones, got shape {x}")
-    if len(w) != len(x):
-        raise InvalidArgument(f"w must have {len(x)} dimensions (K, C/groups, *window) as x does, got shape {w}")
-    if min(x[1:]) < 1:
-        raise InvalidArgument(f"only the batch of x may be empty, got shape {x}")
+def check_image(name: str, shape: tuple[int, ...]) -> None:
+    if not 3 <= len(shape) <= 5:
+        raise InvalidArgument(f"{name} must have dimensions N, C and 1 to 3 spatial ones, got shape {shape}")
+    if min(shape[1:]) < 1:
+        raise InvalidArgument(f"only the batch of {name} may be empty, got shape {shape}")
+
+
+def check_weights(
+    w: tuple[int, ...], image_name: str, image: tuple[int, ...], groups: int, *, transposed: bool = False
+) -> None:
+    dimensions, first = ("C, K/groups", "input") if transposed else ("K, C/groups", "output")
+    if len(w) != len(image):
+        raise InvalidArgument(
+            f"w must have {len(image)} dimensions ({dimensions}, *window) as {image_name} does, got shape {w}"
+        )
     if min(w) < 1:
         raise InvalidArgument(f"w must not be empty, got shape {w}")
-    if x[1] != w[1] * groups:
-        raise InvalidArgument(f"x has {x[1]} channels, but w of shape {w} with groups={groups} expects {w[1] * groups}")
     if w[0] % groups:
-        raise InvalidArgument(f"w has {w[0]} output channels, which groups={groups} does not divide")
+        raise InvalidArgument(f"w has {w[0]} {first} channels, which groups={groups} does not divide")
 
 
-def _listed(values: Any) -> str:
+def _check_shapes(x: tuple[int, ...], w: tuple[int, ...], groups: int) -> None:
+    check_image("x", x)
+    if len(w) == len(x) and min(w) > 0 and x[1] != w[1] * groups:
+        raise InvalidArgument(f"x has {x[1]} channels, but w of shape {w} with groups={groups} expects {w[1] * groups}")
+    check_weights(w, "x", x, groups)
+
+
+def listed(values: Any) -> str:
     return ",".join(map(str, values))
 
 
 def _per_axis(values: list[Any]) -> str:
-    return _listed(values[:1] if len(set(values)) == 1 else values)
+    return listed(values[:1] if len(set(values)) == 1 else values)

@@ -153,5 +153,5 @@ class QuantizedProblem(ConvProblem):
         if self.requantizes:
             types += [("y-dtype", self.out.dtype, self.x.dtype)]
         given = [(name, spec.dtype, None) for name in ("bias", "residual") if (spec := getattr(self, name))]
-        flags = self._flags(*types, ("accumulate", self.accumulate, "int32"), *given)
+        flags = self.flags(*types, ("accumulate", self.accumulate, "int32"), *given)
         return " ".join(["quantized_conv" if self.requantizes else "integer_conv", *flags])
