@@ -10,7 +10,6 @@ import pytest
 from dnnkit.cli import main
 from dnnkit.core.arrays import to_numpy
 from dnnkit.dispatch.algorithm import Algorithm, Candidate, Kernel
-from dnnkit.ops.conv import reference
 from dnnkit.ops.conv.api import CONV
 from dnnkit.profiler import peers
 from dnnkit.profiler.benches import cpu
@@ -56,23 +55,24 @@ def untouched_process(monkeypatch):
 
 @pytest.fixture
 def algorithms(monkeypatch):
-    """Replaces convolution's algorithms, cheapest first. Each is given as a reason to decline, or as `store(out, y)`,
+    """Replaces a primitive's algorithms, cheapest first. Each is given as a reason to decline, or as `store(out, y)`,
     which gets the right result to store or to spoil."""
 
-    def install(**behaviours):
+    def install(primitive=CONV, **behaviours):
+        prefix = f"scripted_{primitive.function.__name__}"
         for cost, (name, behaviour) in enumerate(behaviours.items()):
-            monkeypatch.setitem(sys.modules, f"scripted_{name}", scripted_algorithm(behaviour, cost))
-        scripted = tuple(Algorithm(name, "cpu", f"scripted_{name}") for name in behaviours)
-        monkeypatch.setitem(vars(CONV), "algorithms", scripted)
-        monkeypatch.setitem(vars(CONV), "runners", OrderedDict())
+            monkeypatch.setitem(sys.modules, f"{prefix}_{name}", scripted_algorithm(primitive, behaviour, cost))
+        scripted = tuple(Algorithm(name, "cpu", f"{prefix}_{name}") for name in behaviours)
+        monkeypatch.setitem(vars(primitive), "algorithms", scripted)
+        monkeypatch.setitem(vars(primitive), "runners", OrderedDict())
 
     return install
 
 
-def scripted_algorithm(behaviour, cost):
+def scripted_algorithm(primitive, behaviour, cost):
     def candidates(problem, settings):
         def run(arrays, addresses):
-            behaviour(arrays[-1], reference.conv(problem, *(a if a is None else to_numpy(a) for a in arrays)))
+            behaviour(arrays[-1], primitive.reference(problem, *(a if a is None else to_numpy(a) for a in arrays)))
 
         return [Candidate("scripted", cost, 0, lambda: Kernel(run, 0))]
 

@@ -87,7 +87,7 @@ def test_the_bare_convolution_is_held_to_the_bare_reference(monkeypatch):
     torch = pytest.importorskip("torch")
     from dnnkit.profiler.peers import cudnn
 
-    monkeypatch.setattr(cudnn, "_configure", lambda: None)
+    monkeypatch.setattr(cudnn, "configure", lambda: None)
     workload = ConvWorkload((2, 8, 6, 6), (4, 8, 3, 3), bias=True, activation=Activation("relu"))
     trial = Trial(workload, CpuBench())
 

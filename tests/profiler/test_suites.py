@@ -27,6 +27,8 @@ def test_a_suite_has_its_networks_layers_and_weights(name):
         ("mobilenet_v2", (1280, 7, 7)),
         ("vgg19", (512, 14, 14)),
         ("unet3d", (3, 28, 44, 44)),
+        ("resnext3d", (2048, 1, 4, 4)),
+        ("csn152", (2048, 4, 7, 7)),
     ],
 )
 def test_a_network_ends_at_its_known_size_and_its_layers_are_distinct(name, last_output):
@@ -49,6 +51,10 @@ def test_a_network_ends_at_its_known_size_and_its_layers_are_distinct(name, last
         ("resnet50 --dtype int8", 23, 53, "--bias int32 --activation relu"),
         ("fbgemm-layers --match grouped --batch-size 50", 7, 7, "quantized_conv --input 50,"),
         ("col2im-layers --order unfold", 5, 5, "--order unfold --layout contiguous"),
+        ("resnet50 --direction data,weights", 46, 106, "conv --direction"),
+        ("grouped-layers --match 3d.*depthwise", 7, 50, ",1,3,3,3"),
+        ("grouped-layers --direction weights", 31, 133, "--groups"),
+        ("long-windows --match 1d", 2, 2, ",1024"),
         ("vgg19", 9, 16, "--activation relu --bias"),
         ("unet3d --dtype float16 --layout contiguous", 15, 15, "--dtype float16 --layout contiguous"),
     ],

@@ -26,7 +26,12 @@ ZeroPointOption = Annotated[int, Option(metavar="CODE", help="The code that stan
 LayoutOption = Annotated[str, Option(metavar="NAME", help=f"{', '.join(LAYOUTS)}.")]
 ActivationOption = Annotated[str, Option(metavar="NAME", help="With any parameters after colons: leaky_relu:0.2.")]
 BiasOption = Annotated[bool, Option(help="Add a bias.")]
-PackOption = Annotated[bool, Option(help="Pack the weights ahead of the timed call.")]
+PackOption = Annotated[
+    bool | None,
+    Option("--pack/--no-pack", help="Pack the weights ahead of the timed call. By default, only going forward."),
+]
+BlendOption = Annotated[str, Option(metavar="A,B", help="Write A * result + B * out.")]
+DirectionOption = Annotated[str, Option(metavar="NAMES", help="forward, data, weights, some with commas, or all.")]
 MatchOption = Annotated[str, Option(metavar="REGEX", help="Only layers with this in their names: 3x3s1.")]
 
 
@@ -49,9 +54,9 @@ class GeometryFlags:
 @dataclass(frozen=True, kw_only=True)
 class ConvFlags(GeometryFlags):
     input_shape: InputOption
-    weight: Annotated[str, Option(metavar="SHAPE", help="K,C/groups and the window.")]
+    weight: Annotated[str, Option(metavar="SHAPE", help="K,C/groups and the window; transposed, C,K/groups.")]
     layout: LayoutOption = "channels_last"
-    pack: PackOption = True
+    pack: PackOption = None
 
     def fields(self, options: RunOptions) -> dict[str, Any]:
         """Those of a ConvShape."""
@@ -60,7 +65,7 @@ class ConvFlags(GeometryFlags):
             "input": shape,
             "weight": values.shape("--weight", self.weight),
             "layout": self.layout,
-            "pack": self.pack,
+            "pack": self.pack is not False,
             "device": values.device(options.device),
         }
 

@@ -11,11 +11,14 @@ from dnnkit.cli.flags import (
     ActivationOption,
     BatchNormFlags,
     BiasOption,
+    BlendOption,
     CodeFlags,
     ConversionFlags,
     ConvFlags,
+    DirectionOption,
     DTypeOption,
     IntegerOption,
+    LayoutOption,
     PackOption,
     PatchFlags,
     RequantizeFlags,
@@ -26,6 +29,9 @@ from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.geometry import PADDING_MODES
 from dnnkit.profiler.primitives.batch_norm import BackwardWorkload, BatchNormWorkload, TrainingWorkload
 from dnnkit.profiler.primitives.conv import ConvWorkload
+from dnnkit.profiler.primitives.conv_gradients import BiasGradientWorkload
+from dnnkit.profiler.primitives.conv_transpose import TransposedWorkload
+from dnnkit.profiler.primitives.directions import directed
 from dnnkit.profiler.primitives.im2col import Col2imWorkload, Im2colWorkload
 from dnnkit.profiler.primitives.quantize import DequantizeWorkload, QuantizeWorkload
 from dnnkit.profiler.primitives.quantized import IntegerConvWorkload, QuantizedConvWorkload
@@ -36,15 +42,16 @@ from dnnkit.profiler.workload import Layer
 def conv(
     shape: ConvFlags,
     *,
+    direction: DirectionOption = "forward",
     padding_mode: Annotated[str, Option(metavar="NAME", help=f"{', '.join(PADDING_MODES)}.")] = "zeros",
     dtype: DTypeOption = "float32",
     activation: ActivationOption = "identity",
-    blend: Annotated[str, Option(metavar="A,B", help="Write A * result + B * out.")] = "1,0",
+    blend: BlendOption = "1,0",
     bias: BiasOption = False,
     residual: Annotated[bool, Option("--residual", help="Add a residual.")] = False,
     options: RunOptions,
 ) -> list[Layer]:
-    """One forward convolution."""
+    """One convolution, or its gradients. The options describe the forward call."""
     workload = ConvWorkload(
         **shape.fields(options),
         padding_mode=padding_mode,
@@ -54,7 +61,48 @@ def conv(
         blend=values.numbers("--blend", blend, float),
         dtype=values.dtype(dtype),
     )
-    return [Layer("conv", workload)]
+    return _in_directions(Layer("conv", workload), direction, shape.pack)
+
+
+def conv_transpose(
+    shape: ConvFlags,
+    *,
+    direction: DirectionOption = "forward",
+    output_padding: Annotated[str, Option(metavar="N,..", help="As stride: the cells added at the far end.")] = "0",
+    dtype: DTypeOption = "float32",
+    activation: ActivationOption = "identity",
+    blend: BlendOption = "1,0",
+    bias: BiasOption = False,
+    options: RunOptions,
+) -> list[Layer]:
+    """One transposed convolution, or its gradients. The options describe the forward call."""
+    workload = TransposedWorkload(
+        **shape.fields(options),
+        output_padding=values.per_axis("--output-padding", output_padding),
+        bias=bias,
+        activation=values.activation(activation),
+        blend=values.numbers("--blend", blend, float),
+        dtype=values.dtype(dtype),
+    )
+    return _in_directions(Layer("conv_transpose", workload), direction, shape.pack)
+
+
+def _in_directions(forward: Layer, direction: str, pack: bool | None) -> list[Layer]:
+    return directed([forward], values.directions(direction), pack_gradients=bool(pack))
+
+
+def conv_backward_bias(
+    *,
+    input_shape: Annotated[str, Option("--input", metavar="SHAPE", help="That of dy: N,C and 0 to 3 spatial sizes.")],
+    dtype: DTypeOption = "float32",
+    layout: LayoutOption = "channels_last",
+    blend: BlendOption = "1,0",
+    options: RunOptions,
+) -> list[Layer]:
+    """One gradient of a bias."""
+    shape, factors = options.batched(values.shape("--input", input_shape)), values.numbers("--blend", blend, float)
+    workload = BiasGradientWorkload(shape, factors, values.dtype(dtype), layout, values.device(options.device))
+    return [Layer("conv_backward_bias", workload)]
 
 
 def quantized_conv(shape: ConvFlags, codes: CodeFlags, output: RequantizeFlags, options: RunOptions) -> list[Layer]:
@@ -72,7 +120,7 @@ def quantized_matmul(
     *,
     input_shape: Annotated[str, Option("--input", metavar="SHAPE", help="That of a: any batch sizes, then M,K.")],
     weight: Annotated[str, Option(metavar="SHAPE", help="That of b: any batch sizes, then K,N.")],
-    pack: PackOption = True,
+    pack: PackOption = None,
     codes: CodeFlags,
     output: RequantizeFlags,
     options: RunOptions,
@@ -80,7 +128,8 @@ def quantized_matmul(
     """One matrix product of 8-bit codes, requantized."""
     shapes = options.batched(values.shape("--input", input_shape)), values.shape("--weight", weight)
     fields = codes.fields(options) | output.fields()
-    return [Layer("quantized_matmul", QuantizedMatmulWorkload(*shapes, pack, values.device(options.device), **fields))]
+    workload = QuantizedMatmulWorkload(*shapes, pack is not False, values.device(options.device), **fields)
+    return [Layer("quantized_matmul", workload)]
 
 
 def quantize(
@@ -147,6 +196,8 @@ def batch_norm_backward(
 
 COMMANDS: tuple[Callable[..., list[Layer]], ...] = (
     conv,
+    conv_transpose,
+    conv_backward_bias,
     quantized_conv,
     integer_conv,
     quantized_matmul,

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Annotated, Any
 
@@ -107,13 +107,14 @@ def _run(title: str, layers: list[Layer], options: RunOptions) -> int:
         return 0
 
     bench = open_bench(values.device(options.device))
-    method = options.method(_load_peers(options, layers[0].workload.primitive_name))
-    report = _record_report(options) or options.tables(_heading(title, layers, bench, method))
+    primitives = dict.fromkeys(layer.workload.primitive_name for layer in layers)
+    methods = {primitive: options.method(rivals) for primitive, rivals in _load_peers(options, primitives).items()}
+    report = _record_report(options) or options.tables(_heading(title, layers, bench, list(methods.values())))
     failed = False
     try:
         for done, layer in enumerate(layers):
             with working_on(layer.name, done, len(layers)):
-                rows = measure(layer, bench, method)
+                rows = measure(layer, bench, methods[layer.workload.primitive_name])
             report.add(layer, rows)
             failed |= any(row.status == "failed" for row in rows)
     finally:
@@ -121,30 +122,34 @@ def _run(title: str, layers: list[Layer], options: RunOptions) -> int:
     return int(failed)
 
 
-def _load_peers(options: RunOptions, primitive: str) -> tuple[peers.Peer, ...]:
-    loaded, device = [], values.device(options.device)
-    for name in peers.having(primitive, device) if options.against == "all" else options.peer_names:
-        try:
-            loaded.append(peers.load(name, primitive, device))
-        except Unsupported as absence:
-            Terminal(stderr=True).line(str(absence), "yellow")
-    return tuple(loaded)
+def _load_peers(options: RunOptions, primitives: Collection[str]) -> dict[str, tuple[peers.Peer, ...]]:
+    loaded: dict[str, tuple[peers.Peer, ...]] = dict.fromkeys(primitives, ())
+    absences, device = [], values.device(options.device)
+    for primitive in primitives:
+        for name in peers.having(primitive, device) if options.against == "all" else options.peer_names:
+            try:
+                loaded[primitive] += (peers.load(name, primitive, device),)
+            except Unsupported as absence:
+                absences.append(str(absence))
+    for line in dict.fromkeys(absences):
+        Terminal(stderr=True).line(line, "yellow")
+    return loaded
 
 
 def _record_report(options: RunOptions) -> Report | None:
     return JsonReport() if options.as_json else CsvReport() if options.as_csv else None
 
 
-def _heading(title: str, layers: list[Layer], bench: Bench, method: Method) -> list[str]:
-    first = layers[0].workload
+def _heading(title: str, layers: list[Layer], bench: Bench, methods: list[Method]) -> list[str]:
+    first, method = layers[0].workload, methods[0]
     subject = first.problem.command_line()
     if len(layers) > 1:
         batches = dict.fromkeys(str(layer.workload.input[0]) for layer in layers)
         subject = f"{title}, {first.compute_dtype or first.problem.out.dtype}, batch {' and '.join(batches)}"
     caches = f", {'cold' if method.cold else 'warm'} caches" if method.timed else ""
     lines = [subject, bench.description + caches]
-    if method.peers:
-        lines.append(f"against {', '.join(f'{peer.name} {peer.version}' for peer in method.peers)}")
+    if versions := {peer.name: peer.version for each in methods for peer in each.peers}:
+        lines.append(f"against {', '.join(map(' '.join, versions.items()))}")
         if first.problem.out.device.kind == "cpu":
-            lines += isa.notes([peer.name for peer in method.peers])
+            lines += isa.notes(list(versions))
     return lines

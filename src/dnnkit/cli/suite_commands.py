@@ -12,6 +12,7 @@ from dnnkit.cli.flags import (
     ActivationOption,
     BiasOption,
     CodeFlags,
+    DirectionOption,
     DTypeOption,
     LayoutOption,
     MatchOption,
@@ -25,6 +26,7 @@ from dnnkit.core.dtypes import DTYPES
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.profiler.measure import Method
 from dnnkit.profiler.peers import Peer
+from dnnkit.profiler.primitives.directions import directed
 from dnnkit.profiler.primitives.im2col import PatchWorkload
 from dnnkit.profiler.primitives.quantized import QuantizedConvWorkload
 from dnnkit.profiler.reports import Report
@@ -39,29 +41,35 @@ def _network(suite: Suite) -> Callable[..., list[Layer]]:
     def layers(
         *,
         match: MatchOption = "",
+        direction: DirectionOption = "forward",
         dtype: Annotated[str, Option(metavar="NAME", help=f"{', '.join(NETWORK_TYPES)}.")] = suite.dtype,
         layout: LayoutOption = "channels_last",
         activation: ActivationOption = "relu",
         bias: BiasOption = True,
-        pack: PackOption = True,
+        pack: PackOption = None,
         codes: CodeFlags,
         options: RunOptions,
     ) -> list[Layer]:
         quantized = checks.one_of("--dtype", dtype, NETWORK_TYPES) == "int8"
         if not quantized and codes != CodeFlags():
             raise InvalidArgument(f"the types of codes, zero points and --accumulate need --dtype int8, got {dtype}")
+        directions = values.directions(direction)
+        if quantized and directions != ("forward",):
+            raise InvalidArgument(f"--direction {direction} needs a floating --dtype, got int8")
         every: list[Any] = suite.layers(
             options.batch_size or 1,
             dtype=values.dtype("float32" if quantized else dtype),
             layout=layout,
             activation=values.activation(activation),
             bias=bias,
-            pack=pack,
+            pack=pack is not False,
             device=values.device(options.device),
         )
         if quantized:
             fields = codes.fields(options)
             every = [replace(each, workload=QuantizedConvWorkload.serving(each.workload, **fields)) for each in every]
+        else:
+            every = directed(every, directions, pack_gradients=bool(pack))
         return _matching(every, match)
 
     return layers

@@ -71,6 +71,12 @@ def names(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name.strip() for name in text.split(",")))
 
 
+def directions(text: str) -> tuple[str, ...]:
+    every = ("forward", "data", "weights")
+    given = [checks.one_of("each of --direction", name, (*every, "all")) for name in names(text)]
+    return every if "all" in given else tuple(given)
+
+
 def pattern(flag: str, text: str) -> re.Pattern[str]:
     try:
         return re.compile(text)

@@ -1,11 +1,12 @@
 """Profiling one layer: plan each algorithm, verify every side, and race those that were right."""
 
 import functools
+import math
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from dnnkit.core import checks, settings
+from dnnkit.core import settings
 from dnnkit.core.errors import Unsupported
 from dnnkit.dispatch.algorithm import Problem
 from dnnkit.dispatch.plan import plan
@@ -33,7 +34,7 @@ class Method:
 
 def check_algorithms(workload: Workload, algorithms: Sequence[str]) -> None:
     for name in algorithms:
-        checks.one_of("algorithm", name, ("auto", "all", *workload.primitive.algorithm_names))
+        workload.primitive.algorithm_named(name, "all")
 
 
 def listed(layer: Layer, algorithms: Sequence[str]) -> Row:
@@ -42,7 +43,8 @@ def listed(layer: Layer, algorithms: Sequence[str]) -> Row:
 
 def measure(layer: Layer, bench: Bench, method: Method) -> list[Row]:
     trial = Trial(layer.workload, bench)
-    ours = _verify_ours(layer, trial, method.algorithms)
+    requested = [layer.workload.primitive.algorithm_named(name, "all") for name in method.algorithms]
+    ours = _verify_ours(layer, trial, requested)
     rows = [row for row, _ in ours]
     any_passed = any(row.status == "passed" for row in rows)
     # Empty arrays leave nothing to race, and some peers crash on them.
@@ -59,7 +61,7 @@ def measure(layer: Layer, bench: Bench, method: Method) -> list[Row]:
     for row in rows:
         if method.breakdown and row.seconds:
             row.breakdown = _breakdown(layer.workload, trial, row.algorithm)
-    return rows
+    return sorted(rows, key=lambda row: row.seconds or math.inf) if "all" in requested else rows
 
 
 def _verify_ours(layer: Layer, trial: Trial, requested: Sequence[str]) -> list[tuple[Row, Call | None]]:
@@ -104,7 +106,8 @@ def _verify_peer(peer: Peer, workload: Workload, trial: Trial, bench: Bench) -> 
     for configure in peer.configurations:
         row = PeerRow(peer=peer.name, status="unsupported")
         try:
-            contender = configure(workload, trial.arrays)
+            if (contender := configure(workload, trial.arrays)) is None:
+                continue
             _record(row, contender, trial.check(contender))
             if contender.solves and contender.solves.primitive is not workload.primitive:
                 row.variant = f"{contender.variant}, as {contender.solves.primitive_name}"

@@ -9,7 +9,7 @@ import numpy as np
 
 from dnnkit.core import settings
 from dnnkit.core.arrays import assign, describe, to_numpy
-from dnnkit.core.dtypes import FLOAT16, FLOAT32
+from dnnkit.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.profiler.benches import Bench
 from dnnkit.profiler.verify import Expectation, Verdict
@@ -29,6 +29,7 @@ class Contender:
     others: Callable[[Any], Mapping[str, Any]] = lambda returned: {}  # likewise, for any other results
     solves: Workload | None = None  # what it does with the same data, if that is not quite the trial's workload
     own_rounding: bool = False  # whether a result that should be exact may be a step off
+    leeway: float = 1  # how many times the promised error a floating result may have
 
 
 class Trial:
@@ -102,4 +103,5 @@ def _tolerance(workload: Workload, contender: Contender) -> float:
     rounds_to_tf32 = out.device.kind == "gpu" and workload.compute_dtype == FLOAT32 and settings.current().tf32
     if rounds_to_tf32:
         return FLOAT16.tolerance  # whose mantissa is the same
-    return max(workload.tolerance, out.dtype.tolerance * contender.own_rounding)
+    lenient = min(workload.tolerance * contender.leeway, BFLOAT16.tolerance)
+    return max(workload.tolerance, out.dtype.tolerance * contender.own_rounding, lenient)

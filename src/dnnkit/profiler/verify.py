@@ -67,3 +67,11 @@ def sample_positions(extents: tuple[int, ...], affordable: int) -> np.ndarray:
     pinned = random.random(on_border.shape) < 1 / 2
     np.copyto(on_border, random.integers(2, size=on_border.shape) * (sizes - 1), where=pinned)
     return np.unique(np.hstack([corners, scattered]), axis=1)
+
+
+def sample_indices(size: int, count: int) -> np.ndarray:
+    """So many indices along one axis, or all of them: the first, the last, and random ones between."""
+    if size <= max(count, 2):
+        return np.arange(size)
+    between = 1 + np.random.default_rng(0).choice(size - 2, max(count - 2, 0), replace=False)
+    return np.array([0, *np.sort(between), size - 1])

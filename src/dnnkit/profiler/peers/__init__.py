@@ -17,7 +17,7 @@ from dnnkit.profiler.peers import isa
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays, Workload
 
-Configuration = Callable[[Any, Arrays], Contender]
+Configuration = Callable[[Any, Arrays], Contender | None]  # None where it would add nothing to the others
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,15 @@ INT8_CONVOLUTIONS = ("quantized_conv", "integer_conv")
 INT8_PRODUCTS = (*INT8_CONVOLUTIONS, "quantized_matmul")
 _UNFOLD = dict.fromkeys(("im2col", "col2im"), "unfold")
 _BATCH_NORMS = ("batch_norm", "batch_norm_training", "batch_norm_backward")
-_EVERYWHERE = _UNFOLD | dict.fromkeys(_BATCH_NORMS, "batch_norm_eager")
+CONV_RELATIVES = (
+    *("conv_backward_data", "conv_backward_weights"),
+    *("conv_transpose", "conv_transpose_backward_data", "conv_transpose_backward_weights"),
+)
+_EVERYWHERE = (
+    _UNFOLD
+    | dict.fromkeys(_BATCH_NORMS, "batch_norm_eager")
+    | dict.fromkeys((*CONV_RELATIVES, "conv_backward_bias"), "conv_backward")
+)
 
 LIBRARIES = {
     "torch": Library(

@@ -16,7 +16,7 @@ def fused(workload: ConvWorkload, arrays: Arrays) -> Contender:
     problem, epilogue = workload.problem, workload.problem.epilogue
     if (epilogue.activation.name, epilogue.alpha, epilogue.beta) != ("relu", 1, 0):
         raise Unsupported("fuses only ReLU, without a blend")
-    _configure()
+    configure()
     x, w, rest = arrays["x"], arrays["w"], (arrays.get("bias"), *geometry(problem))
     if workload.residual:
         return Contender("fused", padded(problem, torch.cudnn_convolution_add_relu, x, w, arrays["residual"], 1, *rest))
@@ -25,7 +25,7 @@ def fused(workload: ConvWorkload, arrays: Arrays) -> Contender:
 
 def bare(workload: ConvWorkload, arrays: Arrays) -> Contender:
     """The epilogue is let off, as if cuDNN could fuse any at no cost: its fused call is often the slower one."""
-    _configure()
+    configure()
     problem = workload.problem
     call = padded(problem, CONVOLUTIONS[len(problem.axes)], arrays["x"], arrays["w"], None, *geometry(problem))
     return Contender("bare", call, solves=workload.bare)
@@ -34,6 +34,6 @@ def bare(workload: ConvWorkload, arrays: Arrays) -> Contender:
 CONFIGURATIONS = {"conv": (fused, bare)}
 
 
-def _configure() -> None:
+def configure() -> None:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = settings.current().tf32

@@ -18,6 +18,7 @@ from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
 
 VERSION = str(torch.__version__)
+USUAL_TAPS = 7 * 7
 
 
 def fused(workload: ConvWorkload, arrays: Arrays) -> Contender:
@@ -54,7 +55,15 @@ def eager(workload: ConvWorkload, arrays: Arrays) -> Contender:
     return Contender("eager", _activated(call, problem.epilogue.activation))
 
 
-CONFIGURATIONS = {"conv": (fused, eager)}
+def contiguous(workload: ConvWorkload, arrays: Arrays) -> Contender | None:
+    """Its kernels for long windows and for volumes can be faster in PyTorch's usual layout."""
+    if workload.layout == "contiguous" or (len(workload.input) == 4 and workload.problem.taps <= USUAL_TAPS):
+        return None
+    copies = {name: shared(array).contiguous() for name, array in arrays.items() if name != "out"}
+    return replace(eager(workload, copies), variant="eager contiguous")
+
+
+CONFIGURATIONS = {"conv": (fused, eager, contiguous)}
 
 
 def _prepare(workload: ConvWorkload, arrays: Arrays) -> tuple[ConvProblem, list[Any]]:

@@ -20,7 +20,7 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 def geometry(problem: ConvProblem) -> tuple[list[int], list[int], list[int], int]:
     """Stride, padding, dilation and groups. Padding that a convolution cannot do is left to `padded`."""
     axes = problem.axes
-    padding = [axis.before if _pads_itself(problem) else 0 for axis in axes]
+    padding = [axis.before if pads_itself(problem) else 0 for axis in axes]
     return [axis.stride for axis in axes], padding, [axis.dilation for axis in axes], problem.groups
 
 
@@ -28,14 +28,14 @@ def padded(
     problem: ConvProblem, convolve: Callable[..., Any], x: Any, *others: Any, value: int | None = None
 ) -> Callable[[], Any]:
     """The call `convolve(x, *others)`, after a pass of padding if PyTorch needs one."""
-    if _pads_itself(problem):
+    if pads_itself(problem):
         return functools.partial(convolve, x, *others)
     pads = [cells for axis in reversed(problem.axes) for cells in (axis.before, axis.after)]
     mode = "constant" if problem.padding_mode == "zeros" else problem.padding_mode
     return lambda: convolve(functional.pad(x, pads, mode, value), *others)
 
 
-def _pads_itself(problem: ConvProblem) -> bool:
+def pads_itself(problem: ConvProblem) -> bool:
     return problem.padding_mode == "zeros" and all(axis.before == axis.after >= 0 for axis in problem.axes)
 
 

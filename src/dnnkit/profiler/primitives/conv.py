@@ -1,8 +1,7 @@
-"""Forward convolution as a workload."""
+"""Forward convolution as a workload, and what its relatives share with it."""
 
-import math
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -21,7 +20,7 @@ from dnnkit.profiler.workload import Arrays, Workload
 
 @dataclass(frozen=True)
 class ConvShape(Workload):
-    """What convolutions of every type have in common."""
+    """What convolutions of every type and direction have in common. The shapes are those of the forward call."""
 
     input: tuple[int, ...]
     weight: tuple[int, ...]
@@ -33,9 +32,20 @@ class ConvShape(Workload):
     pack: bool = True
     device: Device = CPU
 
+    @classmethod
+    def like(cls, other: "ConvShape", **changes: Any) -> Self:
+        """With the fields that the two have in common."""
+        shared = {field.name for field in fields(cls)} & {field.name for field in fields(other)}
+        return cls(**{name: getattr(other, name) for name in shared} | changes)
+
     @property
     @abstractmethod
-    def problem(self) -> ConvProblem: ...
+    def problem(self) -> Any: ...
+
+    @property
+    def ordinary(self) -> ConvProblem:
+        """The convolution that it is, or of which it is a gradient."""
+        return getattr(self.problem, "forward", self.problem)
 
     @property
     def sketch(self) -> str:
@@ -43,32 +53,59 @@ class ConvShape(Workload):
 
     @property
     def matrix_sizes(self) -> tuple[int, int, int]:
-        return self.problem.pixels, self.problem.group_outputs, self.problem.taps * self.problem.in_channels
+        return self.ordinary.pixels, self.ordinary.group_outputs, self.ordinary.taps * self.ordinary.in_channels
 
     def _sampled_pixels(self) -> np.ndarray:
-        problem = self.problem
-        moves = problem.taps * problem.in_channels + problem.out_channels
-        cost_of_a_pixel = 2 * problem.w.size + COST_OF_A_MOVE * moves
-        return sample_positions((problem.batch, *problem.out.shape[2:]), REFERENCE_BUDGET // cost_of_a_pixel)
+        (batch, channels, *image), ordinary = self.problem.out.shape, self.ordinary
+        moves = ordinary.taps * (ordinary.in_channels + ordinary.out_channels - channels) + channels
+        return sample_positions((batch, *image), REFERENCE_BUDGET // (2 * ordinary.w.size + COST_OF_A_MOVE * moves))
 
     def _spec(self, shape: tuple[int, ...], dtype: DType) -> ArraySpec:
         return data.laid_out(shape, self.layout, dtype, self.device)
 
 
 @dataclass(frozen=True)
-class ConvWorkload(ConvShape):
+class RealConvolution(ConvShape):
+    """Any direction in a floating type."""
+
+    blend: tuple[float, ...] | None = None
+    dtype: DType = FLOAT32
+
+    @property
+    def _w(self) -> ArraySpec:
+        return replace(self._spec(self.weight, self.dtype), packed=self.pack)
+
+    @property
+    def _deviations(self) -> dict[str, float]:
+        """Sums deviate as much as the bias and the old output do, so no term of the epilogue hides another."""
+        return {"w": (self.problem.out.shape[1] / self.ordinary.w.size) ** 0.5}
+
+    def draw(self, random: np.random.Generator) -> dict[str, np.ndarray]:
+        return {
+            name: data.normal(spec, random, self._deviations.get(name, 1.0))
+            for name, spec in self.specs.items()
+            if name != "out" or self.problem.epilogue.beta
+        }
+
+    def _at_pixels(self, reference_at: Any, values: Arrays) -> Expectation:
+        pixels = self._sampled_pixels()
+        arrays = [values.get(name) if name in self.specs else None for name in self.primitive.arrays]
+        expected = reference_at(self.problem, pixels, *arrays)
+        return Expectation((pixels[0], slice(None), *pixels[1:]), expected)
+
+
+@dataclass(frozen=True)
+class ConvWorkload(RealConvolution):
     primitive = CONV
 
     padding_mode: str = "zeros"
     bias: bool = False
     residual: bool = False
     activation: Activation | None = None
-    blend: tuple[float, ...] | None = None
-    dtype: DType = FLOAT32
 
     @cached_property
     def problem(self) -> ConvProblem:
-        x, w = self._spec(self.input, self.dtype), replace(self._spec(self.weight, self.dtype), packed=self.pack)
+        x, w = self._spec(self.input, self.dtype), self._w
         out = self._spec(ConvProblem.parse(x=x, w=w, **self.options | {"blend": None}).out.shape, self.dtype)
         bias = self._spec(self.weight[:1], self.dtype) if self.bias else None
         return ConvProblem.parse(x=x, w=w, bias=bias, residual=out if self.residual else None, out=out, **self.options)
@@ -78,15 +115,5 @@ class ConvWorkload(ConvShape):
         """The convolution alone, without its epilogue."""
         return replace(self, bias=False, residual=False, activation=None, blend=None)
 
-    def draw(self, random: np.random.Generator) -> dict[str, np.ndarray]:
-        # Sums then deviate by 1, like the bias, so no term of the epilogue hides another.
-        deviations = {"w": math.prod(self.weight[1:]) ** -0.5}
-        return {
-            name: data.normal(spec, random, deviations.get(name, 1.0))
-            for name, spec in self.specs.items()
-            if name != "out" or self.problem.epilogue.beta
-        }
-
     def expect(self, values: Arrays) -> Expectation:
-        pixels, arrays = self._sampled_pixels(), {name: values[name] for name in self.specs if name in values}
-        return Expectation((pixels[0], slice(None), *pixels[1:]), reference.conv_at(self.problem, pixels, **arrays))
+        return self._at_pixels(reference.conv_at, values)

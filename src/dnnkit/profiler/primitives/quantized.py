@@ -20,10 +20,6 @@ from dnnkit.profiler.workload import Arrays, Workload
 class IntegerConvWorkload(IntegerProduct, ConvShape):
     primitive = INTEGER_CONV
 
-    @classmethod
-    def like(cls, conv: ConvShape, **other_fields: Any) -> Self:
-        return cls(**_fields(conv, ConvShape), **other_fields)
-
     @cached_property
     def problem(self) -> QuantizedProblem:
         x, w = self._spec(self.input, self.x_dtype), replace(self._spec(self.weight, self.w_dtype), packed=self.pack)
@@ -58,7 +54,7 @@ class QuantizedConvWorkload(RequantizedProduct, IntegerConvWorkload):
     @classmethod
     def serving(cls, conv: ConvWorkload, **other_fields: Any) -> Self:
         """A float layer as it is served in int8."""
-        return cls.like(conv, bias=INT32 if conv.bias else None, activation=conv.activation, **other_fields)
+        return cls.like(conv, bias=INT32 if conv.bias else None, residual=None, **other_fields)
 
     @property
     def filters(self) -> tuple[int, int]:

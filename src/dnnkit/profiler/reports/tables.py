@@ -73,7 +73,8 @@ class TableReport:
                 figures(self._unit or "", _rate, (row.gflops for row in rows)),
                 figures("GB/s", _rate, (row.gbytes_per_second for row in rows)),
                 figures("roof" if self._unit else "of copy", "{:.0%}".format, (row.roofline for row in rows)),
-                figures("error", lambda error: f"{error:.0e}" if error else "0", (row.error for row in rows), spare=3),
+                figures("workspace", size, (row.workspace_bytes if has_rivals else None for row in rows), spare=1),
+                figures("error", _error, (row.error for row in rows), spare=1 if has_rivals else 3),
             ],
             [STATUS_STYLES.get(row.status, "green" if has_rivals and row.best else "") for row in rows],
         )
@@ -133,6 +134,10 @@ class TableReport:
             for label, (score, form) in scores.items()
             if (summary := summarise(self._rows, score))
         ]
+        primitives = dict.fromkeys(row.primitive for row in self._rows)
+        for primitive in primitives if len(primitives) > 1 else ():
+            if summary := summarise([row for row in self._rows if row.primitive == primitive], "ratio"):
+                found.append((f"  {primitive}", summary, "{:.2f}x"))
         self._terminal.table(
             [
                 Column("", [label for label, _, _ in found], numeric=False),
@@ -186,6 +191,15 @@ def figures(heading: str, spell: Callable[[float], str], values: Iterable[float 
 
 def _microseconds(heading: str, seconds: Iterable[float | None]) -> Column:
     return figures(heading, lambda value: f"{value * 1e6:,.{0 if value >= 1e-2 else 1}f}", seconds)
+
+
+def size(count: float) -> str:
+    power = min(max(int(count).bit_length() - 1, 0) // 10, 3)
+    return f"{count / 1024**power:.{int(power > 1)}f} {('B', 'KB', 'MB', 'GB')[power]}"
+
+
+def _error(error: float) -> str:
+    return f"{error:.0e}" if error else "0"
 
 
 def _rate(value: float) -> str:

@@ -31,5 +31,9 @@ SUITES = {
     "mobilenet_v2": Suite("MobileNetV2, 224x224", networks.mobilenet_v2),
     "vgg19": Suite("VGG-19, 224x224", networks.vgg19),
     "unet3d": Suite("3D U-Net, 116x132x132, unpadded", networks.unet3d),
+    "resnext3d": Suite("3D ResNeXt-101 32x4d, 16x112x112", networks.resnext3d),
+    "csn152": Suite("ir-CSN-152, 32x224x224", networks.channel_separated),
+    "grouped-layers": Suite("Grouped and depthwise layers, in 2-D and 3-D", networks.grouped_layers),
+    "long-windows": Suite("Windows of 1,024 taps and of 31x31", networks.long_windows),
     "fbgemm-layers": Suite("The ten layers of FBGEMM's benchmark, requantized", networks.fbgemm_layers, "int8"),
 }

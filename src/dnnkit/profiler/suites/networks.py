@@ -10,6 +10,7 @@ from dnnkit.core.activation import Activation
 from dnnkit.profiler.primitives.conv import ConvWorkload
 
 NamedConv = tuple[str, ConvWorkload]
+PerAxis = int | tuple[int, ...]
 
 
 @dataclass
@@ -20,36 +21,62 @@ class Features:
     image: tuple[int, ...]
     padded: bool = True  # whether convolutions keep its size
 
-    def conv(self, name: str, channels: int, window: int, stride: int = 1, groups: int = 1) -> NamedConv:
-        windows = (window,) * len(self.image)
+    def conv(self, name: str, channels: int, window: PerAxis, stride: PerAxis = 1, groups: int = 1) -> NamedConv:
+        windows = (window,) * len(self.image) if isinstance(window, int) else window
         workload = ConvWorkload(
             (1, self.channels, *self.image),
             (channels, self.channels // groups, *windows),
             stride=stride,
-            padding=window // 2 if self.padded else 0,
+            padding=tuple(size // 2 for size in windows) if self.padded else 0,
             groups=groups,
             bias=True,
             activation=Activation("relu"),
         )
         self.channels, self.image = channels, workload.problem.out.shape[2:]
-        return f"{name}.{'x'.join(map(str, windows))}s{stride}", workload
+        return f"{name}.{'x'.join(map(str, windows))}s{stride if isinstance(stride, int) else max(stride)}", workload
 
     def pool(self) -> None:
         self.image = tuple(size // 2 for size in self.image)
 
 
 def resnet(depths: tuple[int, ...], first_width: int, groups: int) -> Iterator[NamedConv]:
-    """Bottleneck blocks that stride in their 3x3 layer."""
     features = Features(3, (224, 224))
     yield features.conv("stem", 64, 7, 2)
     features.pool()
+    yield from _bottlenecks(features, depths, first_width, groups)
+
+
+def resnext3d() -> Iterator[NamedConv]:
+    """Hara, Kataoka and Satoh's ResNeXt-101 for video."""
+    features = Features(3, (16, 112, 112))
+    yield features.conv("stem", 64, 7, (1, 2, 2))
+    features.pool()
+    yield from _bottlenecks(features, (3, 4, 23, 3), 128, 32)
+
+
+def channel_separated() -> Iterator[NamedConv]:
+    """Tran, Wang, Torresani and Feiszli's ir-CSN-152, whose 3x3x3 layers are depthwise."""
+    features = Features(3, (32, 224, 224))
+    yield features.conv("stem", 64, (3, 7, 7), (1, 2, 2))
+    features.image = (32, 56, 56)
+    yield from _bottlenecks(features, (3, 8, 36, 3), 64, None)
+
+
+def _bottlenecks(
+    features: Features, depths: tuple[int, ...], first_width: int, groups: int | None
+) -> Iterator[NamedConv]:
+    """Blocks that stride in their middle layer, which without `groups` is depthwise."""
+    role = "depthwise" if groups is None else "grouped" if groups > 1 else "dense"
     for stage, depth in enumerate(depths):
         width, channels = first_width << stage, 256 << stage
         for index in range(depth):
-            block, stride = f"res{stage + 2}{chr(ord('a') + index)}", 2 if stage and not index else 1
+            block, stride = (
+                f"res{stage + 2}{chr(ord('a') + index) if index < 26 else f'_{index}'}",
+                2 if stage and not index else 1,
+            )
             skipped = replace(features)
             yield features.conv(f"{block}.reduce", width, 1)
-            yield features.conv(f"{block}.{'grouped' if groups > 1 else 'dense'}", width, 3, stride, groups)
+            yield features.conv(f"{block}.{role}", width, 3, stride, groups or width)
             yield features.conv(f"{block}.expand", channels, 1)
             if index == 0:
                 yield skipped.conv(f"{block}.skip", channels, 1, stride)
@@ -104,3 +131,17 @@ def unet3d() -> Iterator[NamedConv]:
         yield features.conv(f"up{level + 1}a", skipped_channels, 3)
         yield features.conv(f"up{level + 1}b", skipped_channels, 3)
     yield features.conv("head", 3, 1)
+
+
+def grouped_layers() -> Iterator[NamedConv]:
+    """The grouped and the depthwise layers of a network of each kind, in 2-D and in 3-D."""
+    families = {"2d": (resnet((3, 4, 23, 3), 128, 32), mobilenet_v2()), "3d": (resnext3d(), channel_separated())}
+    for rank, family in families.items():
+        yield from ((f"{rank}.{name}", conv) for network in family for name, conv in network if conv.groups > 1)
+
+
+def long_windows() -> Iterator[NamedConv]:
+    """A bank of audio filters, and the 31x31 window of RepLKNet's first stage."""
+    for rank, image, window in (("1d", (16384,), 1024), ("2d", (56, 56), 31)):
+        yield Features(32, image).conv(f"{rank}.dense", 32, window)
+        yield Features(128, image).conv(f"{rank}.depthwise", 128, window, groups=128)
