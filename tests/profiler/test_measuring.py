@@ -4,10 +4,10 @@ import time
 import numpy as np
 import pytest
 
+from dnnkit.dispatch.verify import sample_positions
 from dnnkit.profiler import race
 from dnnkit.profiler.benches import cpu
 from dnnkit.profiler.primitives.conv import ConvWorkload
-from dnnkit.profiler.verify import sample_positions
 from tests.profiler.common import SMALL, misses_a_store, right, slightly_off
 
 

@@ -8,7 +8,7 @@ from typer import Option
 from dnnkit.cli import values
 from dnnkit.cli.running import RunOptions
 from dnnkit.core.dtypes import DTYPES, INT8
-from dnnkit.profiler.data import LAYOUTS
+from dnnkit.dispatch.data import LAYOUTS
 from dnnkit.profiler.primitives import im2col
 from dnnkit.profiler.primitives.codes import UNSATURATING_WEIGHTS
 

@@ -16,6 +16,7 @@ from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch.algorithm import Algorithm, Kernel, OpenKernel, Problem
 from dnnkit.dispatch.choose import choose
 from dnnkit.dispatch.runner import Allocating, Runner, Writing, check_output
+from dnnkit.dispatch.verify import Expectation
 
 MOST_PLANS = 512  # for each primitive; the oldest goes first
 
@@ -33,6 +34,9 @@ class Primitive:
     may_be_out: tuple[str, ...]  # the arrays that `out` may be exactly
     parse: Callable[..., Problem]  # takes by name an ArraySpec or None for each array, and the options
     reference: Callable[..., Any]  # takes the problem, the arrays as NumPy's, then any checked parameters
+    # Takes the problem, a list of those arrays, the checked parameters or None, and the effort to spend on samples.
+    expect: Callable[[Any, Sequence[Any], Any, float], Expectation]
+    positive: tuple[str, ...] = ()  # the arrays whose values must be, such as variances
     algorithms: tuple[Algorithm, ...]
     algorithm_names: tuple[str, ...]  # those of the interface, whether or not a device has them
     other_names: Mapping[str, str] = field(default_factory=dict)  # each with the name that it stands for

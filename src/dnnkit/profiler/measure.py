@@ -10,12 +10,12 @@ from dnnkit.core import settings
 from dnnkit.core.errors import Unsupported
 from dnnkit.dispatch.algorithm import Problem
 from dnnkit.dispatch.plan import plan
+from dnnkit.dispatch.verify import Verdict
 from dnnkit.profiler.benches import Bench, Call
 from dnnkit.profiler.peers import Peer
 from dnnkit.profiler.race import race
 from dnnkit.profiler.rows import Outcome, PeerRow, Row, Status, peer_seconds
 from dnnkit.profiler.trial import Contender, Trial
-from dnnkit.profiler.verify import Verdict
 from dnnkit.profiler.workload import Layer, Workload
 
 BREAKDOWN_CALLS = 5

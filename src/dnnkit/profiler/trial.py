@@ -9,10 +9,11 @@ import numpy as np
 
 from dnnkit.core import settings
 from dnnkit.core.arrays import assign, describe, to_numpy
-from dnnkit.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from dnnkit.core.dtypes import BFLOAT16
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.spec import ArraySpec
+from dnnkit.dispatch.verify import Expectation, Verdict, tolerance_of
 from dnnkit.profiler.benches import Bench
-from dnnkit.profiler.verify import Expectation, Verdict
 from dnnkit.profiler.workload import Workload
 
 COPIES_HELD = 3  # of each array, at the worst: ours, a packed or converted one, and a peer's
@@ -67,7 +68,7 @@ class Trial:
             result, others = self._run(contender, 0 if dtype.is_integer else math.nan)
         if result.shape != out.shape:
             return Verdict(None, f"the result has shape {tuple(result.shape)} instead of {tuple(out.shape)}")
-        verdict = expectation.judge(result, _tolerance(workload, contender))
+        verdict = expectation.judge(result, _tolerance(expectation, workload.problem.out, contender))
         for name, other in others.items():
             own = describe(name, other).dtype.tolerance
             fault = expectation.others[name].judge(other, max(own, dtype.tolerance * contender.own_rounding)).fault
@@ -96,12 +97,9 @@ class Trial:
         return self._expectations[workload]
 
 
-def _tolerance(workload: Workload, contender: Contender) -> float:
-    out = workload.problem.out
+def _tolerance(expectation: Expectation, out: ArraySpec, contender: Contender) -> float:
+    promised = tolerance_of(expectation, out, settings.current())
     if out.dtype.is_integer:
-        return max(workload.tolerance, contender.own_rounding)
-    rounds_to_tf32 = out.device.kind == "gpu" and workload.compute_dtype == FLOAT32 and settings.current().tf32
-    if rounds_to_tf32:
-        return FLOAT16.tolerance  # whose mantissa is the same
-    lenient = min(workload.tolerance * contender.leeway, BFLOAT16.tolerance)
-    return max(workload.tolerance, out.dtype.tolerance * contender.own_rounding, lenient)
+        return max(promised, contender.own_rounding)
+    lenient = min(promised * contender.leeway, BFLOAT16.tolerance)
+    return max(promised, out.dtype.tolerance * contender.own_rounding, lenient)

@@ -11,8 +11,8 @@ from dnnkit.core.dtypes import DType
 from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch.algorithm import Problem
 from dnnkit.dispatch.primitive import Primitive
+from dnnkit.dispatch.verify import Expectation
 from dnnkit.ops.layout import pack
-from dnnkit.profiler.verify import Expectation
 
 Arrays = Mapping[str, Any]  # by the names of the primitive's arguments
 
@@ -54,11 +54,6 @@ class Workload(ABC):
         return None
 
     @property
-    def tolerance(self) -> float:
-        """The relative L2 error allowed in a floating result, or the steps allowed in each value of an integer one."""
-        return self.problem.out.dtype.tolerance
-
-    @property
     @abstractmethod
     def sketch(self) -> str:
         """Its sizes in a few characters, for a table."""
@@ -75,9 +70,12 @@ class Workload(ABC):
     def draw(self, random: np.random.Generator) -> dict[str, np.ndarray]:
         """Values for the arrays that the call reads; so for `out` only if its old values matter."""
 
-    @abstractmethod
     def expect(self, values: Arrays) -> Expectation:
         """What the reference makes of those values."""
+        problem: Any = self.problem
+        arrays = [values.get(name) if name in self.specs else None for name in self.primitive.arrays]
+        checked = problem.parameters(**self.parameters) if self.primitive.parameters else None
+        return self.primitive.expect(problem, arrays, checked, 1)
 
     @property
     def primitive_name(self) -> str:

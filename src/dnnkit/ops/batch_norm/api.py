@@ -9,7 +9,7 @@ from dnnkit.core.activation import Activation
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.dispatch.algorithm import Algorithm
 from dnnkit.dispatch.composite import Composite, Outcome
-from dnnkit.ops.batch_norm import parsing, reference
+from dnnkit.ops.batch_norm import parsing, reference, sampling
 from dnnkit.ops.batch_norm.problem import DEFAULT_EPS, DEFAULT_MOMENTUM
 from dnnkit.ops.batch_norm.saved import BatchNormSaved, flattened
 
@@ -145,6 +145,8 @@ _NAMES = ("single_pass", "two_stage")
 _primitive = functools.partial(
     Composite,
     reference=reference.run,
+    expect=sampling.expect,
+    positive=("variance", "running_variance", "statistics[1]", "saved.variance", "saved.inv_std"),
     algorithms=tuple(
         Algorithm(name, device, f"dnnkit.ops.batch_norm.{device}.{name}")
         for device in ("cpu", "gpu")

@@ -5,7 +5,7 @@ from typing import Any
 
 from dnnkit.core.activation import Activation
 from dnnkit.dispatch.primitive import Primitive
-from dnnkit.ops.conv import algorithms, reference
+from dnnkit.ops.conv import algorithms, reference, sampling
 from dnnkit.ops.conv.problem import ConvProblem
 
 PerAxis = int | Sequence[int]
@@ -52,6 +52,7 @@ CONV = Primitive(
     may_be_out=("residual",),
     parse=ConvProblem.parse,
     reference=reference.conv,
+    expect=sampling.conv,
     algorithms=algorithms.ALGORITHMS,
     algorithm_names=algorithms.NAMES,
     other_names=algorithms.OTHER_NAMES,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dnnkit.dispatch.primitive import Primitive
-from dnnkit.ops.conv import algorithms, gradient_reference
+from dnnkit.ops.conv import algorithms, gradient_reference, sampling
 from dnnkit.ops.conv.api import Padding, PerAxis
 from dnnkit.ops.conv.gradient_problems import BiasGradientProblem, DataGradientProblem, WeightGradientProblem
 
@@ -69,6 +69,7 @@ CONV_BACKWARD_DATA = Primitive(
     may_be_out=(),
     parse=DataGradientProblem.parse,
     reference=gradient_reference.data_gradient,
+    expect=sampling.data_gradient,
     algorithms=algorithms.DATA_GRADIENT,
     algorithm_names=algorithms.NAMES,
     other_names=algorithms.OTHER_NAMES,
@@ -81,6 +82,7 @@ CONV_BACKWARD_WEIGHTS = Primitive(
     may_be_out=(),
     parse=WeightGradientProblem.parse,
     reference=gradient_reference.weight_gradient,
+    expect=sampling.weight_gradient,
     algorithms=algorithms.WEIGHT_GRADIENT,
     algorithm_names=algorithms.NAMES,
     other_names=algorithms.OTHER_NAMES,
@@ -93,6 +95,7 @@ CONV_BACKWARD_BIAS = Primitive(
     may_be_out=(),
     parse=BiasGradientProblem.parse,
     reference=gradient_reference.bias_gradient,
+    expect=sampling.bias_gradient,
     algorithms=algorithms.BIAS_GRADIENT,
     algorithm_names=("direct",),
 )

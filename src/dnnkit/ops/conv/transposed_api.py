@@ -5,7 +5,7 @@ from typing import Any
 
 from dnnkit.core.activation import Activation
 from dnnkit.dispatch.primitive import Primitive
-from dnnkit.ops.conv import algorithms, gradient_reference, reference
+from dnnkit.ops.conv import algorithms, gradient_reference, reference, sampling
 from dnnkit.ops.conv.api import Padding, PerAxis
 from dnnkit.ops.conv.transposed_problems import (
     TransposedDataGradientProblem,
@@ -84,6 +84,7 @@ CONV_TRANSPOSE = Primitive(
     options=(*_GEOMETRY, "activation", "blend", "algorithm"),
     parse=TransposedProblem.parse,
     reference=gradient_reference.data_gradient,
+    expect=sampling.data_gradient,
     algorithms=algorithms.DATA_GRADIENT,
     **_SHARED,
 )
@@ -94,6 +95,7 @@ CONV_TRANSPOSE_BACKWARD_DATA = Primitive(
     options=(*_GEOMETRY, "blend", "algorithm"),
     parse=TransposedDataGradientProblem.parse,
     reference=reference.conv,
+    expect=sampling.conv,
     algorithms=algorithms.ALGORITHMS,
     **_SHARED,
 )
@@ -104,6 +106,7 @@ CONV_TRANSPOSE_BACKWARD_WEIGHTS = Primitive(
     options=("w_shape", *_GEOMETRY, "blend", "algorithm"),
     parse=TransposedWeightGradientProblem.parse,
     reference=lambda problem, dy, x, out: gradient_reference.weight_gradient(problem, x, dy, out),
+    expect=sampling.transposed_weight_gradient,
     algorithms=algorithms.TRANSPOSED_WEIGHT_GRADIENT,
     **_SHARED,
 )

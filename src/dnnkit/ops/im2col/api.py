@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dnnkit.dispatch.primitive import Primitive
-from dnnkit.ops.im2col import reference
+from dnnkit.ops.im2col import reference, sampling
 from dnnkit.ops.im2col.algorithms import ALGORITHMS, NAMES
 from dnnkit.ops.im2col.problem import Col2imProblem, Im2colProblem
 
@@ -69,6 +69,7 @@ IM2COL = Primitive(
     may_be_out=(),
     parse=Im2colProblem.parse,
     reference=reference.im2col,
+    expect=sampling.im2col,
     algorithms=ALGORITHMS,
     algorithm_names=NAMES,
 )
@@ -79,6 +80,7 @@ COL2IM = Primitive(
     may_be_out=(),
     parse=Col2imProblem.parse,
     reference=reference.col2im,
+    expect=sampling.col2im,
     algorithms=ALGORITHMS,
     algorithm_names=NAMES,
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from dnnkit.dispatch.algorithm import Algorithm
 from dnnkit.dispatch.primitive import Primitive
-from dnnkit.ops.quantize import reference
+from dnnkit.ops.quantize import reference, sampling
 from dnnkit.ops.quantize.problem import QuantizeProblem
 
 
@@ -54,6 +54,7 @@ QUANTIZE = _primitive(
     options=("dtype", "axis", "algorithm"),
     parse=QuantizeProblem.parse_quantize,
     reference=reference.quantize,
+    expect=sampling.convert,
 )
 DEQUANTIZE = _primitive(
     function=dequantize,
@@ -61,4 +62,5 @@ DEQUANTIZE = _primitive(
     options=("axis", "algorithm"),
     parse=QuantizeProblem.parse_dequantize,
     reference=reference.dequantize,
+    expect=sampling.convert,
 )

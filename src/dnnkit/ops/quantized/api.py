@@ -7,7 +7,7 @@ from typing import Any
 from dnnkit.core.activation import Activation
 from dnnkit.dispatch.primitive import Primitive
 from dnnkit.ops.conv.algorithms import NAMES
-from dnnkit.ops.quantized import reference
+from dnnkit.ops.quantized import reference, sampling
 from dnnkit.ops.quantized.algorithms import ALGORITHMS
 from dnnkit.ops.quantized.problem import QuantizedProblem
 
@@ -83,6 +83,7 @@ _primitive = functools.partial(
     arrays=("x", "w", "bias", "residual", "out"),
     may_be_out=("residual",),
     reference=reference.conv,
+    expect=sampling.conv,
     algorithms=ALGORITHMS,
     algorithm_names=NAMES,
 )

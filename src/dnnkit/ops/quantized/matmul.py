@@ -5,7 +5,7 @@ from typing import Any
 from dnnkit.core.activation import Activation
 from dnnkit.dispatch.primitive import Primitive
 from dnnkit.ops.conv.algorithms import NAMES
-from dnnkit.ops.quantized import matmul_reference
+from dnnkit.ops.quantized import matmul_reference, sampling
 from dnnkit.ops.quantized.matmul_algorithms import ALGORITHMS
 from dnnkit.ops.quantized.matmul_problem import QuantizedMatmulProblem
 
@@ -59,6 +59,7 @@ QUANTIZED_MATMUL = Primitive(
     may_be_out=("residual",),
     parse=QuantizedMatmulProblem.parse,
     reference=matmul_reference.matmul,
+    expect=sampling.matmul,
     algorithms=ALGORITHMS,
     algorithm_names=NAMES,
 )

@@ -10,7 +10,7 @@ import numpy as np
 from dnnkit.backends.cpu import probes, targets, threads
 from dnnkit.core.dtypes import DType
 from dnnkit.core.spec import ArraySpec
-from dnnkit.profiler import data
+from dnnkit.dispatch import data
 from dnnkit.profiler.benches import Call, host
 
 # In seconds.

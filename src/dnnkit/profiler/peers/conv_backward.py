@@ -9,7 +9,7 @@ import torch
 
 from dnnkit.core.errors import Unsupported
 from dnnkit.core.spec import channels_last_order
-from dnnkit.profiler.data import LAYOUTS
+from dnnkit.dispatch.data import LAYOUTS
 from dnnkit.profiler.peers import CONV_RELATIVES, Configuration, cudnn
 from dnnkit.profiler.peers.pytorch import geometry, padded, pads_itself, prepare_cpu, shared
 from dnnkit.profiler.trial import Contender

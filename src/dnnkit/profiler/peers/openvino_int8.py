@@ -7,8 +7,8 @@ import numpy as np
 from dnnkit.core.activation import Activation
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.errors import Unsupported
+from dnnkit.dispatch import data
 from dnnkit.ops.quantized.problem import QuantizedProblem
-from dnnkit.profiler import data
 from dnnkit.profiler.peers import INT8_PRODUCTS, openvino_requests
 from dnnkit.profiler.peers.openvino_requests import TYPES, openvino
 from dnnkit.profiler.primitives.codes import RequantizedProduct

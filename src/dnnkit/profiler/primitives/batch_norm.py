@@ -1,6 +1,5 @@
 """Batch norm as workloads: inference, and the two passes of training."""
 
-import math
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,14 +9,12 @@ import numpy as np
 from dnnkit.core.activation import Activation
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.spec import CPU, ArraySpec, Device
-from dnnkit.ops.batch_norm import api, reference
+from dnnkit.dispatch import data
+from dnnkit.dispatch.verify import Expectation
+from dnnkit.ops.batch_norm import api, reference, sampling
 from dnnkit.ops.batch_norm.problem import DEFAULT_EPS, DEFAULT_MOMENTUM, LIKE_X, BatchNormProblem, arithmetic_of
 from dnnkit.ops.batch_norm.saved import Record
-from dnnkit.profiler import data
-from dnnkit.profiler.verify import Expectation
 from dnnkit.profiler.workload import Arrays, Workload
-
-_SAMPLED_ELEMENTS = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,14 +91,7 @@ class BatchNormWorkload(Workload):
 
     @cached_property
     def _sample(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        """As an index into x, and into an array with a value for each channel."""
-        kept = [d for d in range(len(self.input)) if d not in self._reduced]
-        if not kept or math.prod(self.input) <= _SAMPLED_ELEMENTS:
-            return (...,), (...,)
-        size = self.input[axis := max(kept, key=self.input.__getitem__)]
-        some = np.random.default_rng(0).integers(size, size=1 + _SAMPLED_ELEMENTS * size // math.prod(self.input))
-        chosen = sorted({0, size - 1, *some.tolist()})
-        return (*[slice(None)] * axis, chosen), (*[slice(None)] * kept.index(axis), chosen)
+        return sampling.some_channels(self.input, self._reduced, effort=1)
 
     def _sampled(self) -> Self:
         return replace(self, input=np.broadcast_to(False, self.input)[self._sample[0]].shape)

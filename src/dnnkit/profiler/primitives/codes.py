@@ -10,13 +10,12 @@ import numpy as np
 
 from dnnkit.core.activation import Activation
 from dnnkit.core.dtypes import FLOAT32, INT8, INT32, UINT8, DType
+from dnnkit.dispatch import data
 from dnnkit.ops.quantized.problem import Quantization
-from dnnkit.profiler import data
 from dnnkit.profiler.workload import Arrays, Workload
 
 # Without VNNI, the peers saturate each pair of products to 16 bits. No pair with these weights does.
 UNSATURATING_WEIGHTS = (-64, 63)
-EXACT_ACTIVATIONS = ("identity", "relu", "abs", "clip", "clipped_relu")  # the others round in float32
 REAL_REACH = 3.0  # real values deviate by about 1, so a few of them saturate
 
 
@@ -84,13 +83,6 @@ class RequantizedProduct(IntegerProduct):
             "residual_scale": residual_scale,
             "residual_zero_point": residual_zero_point,
         }
-
-    @property
-    def tolerance(self) -> float:
-        dtype = self.problem.out.dtype
-        if dtype.is_integer:
-            return int(self.activation_name not in EXACT_ACTIVATIONS)
-        return max(dtype.tolerance, FLOAT32.tolerance)
 
     def draw(self, random: np.random.Generator) -> dict[str, np.ndarray]:
         values = super().draw(random)

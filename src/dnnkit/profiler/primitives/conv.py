@@ -10,12 +10,10 @@ import numpy as np
 from dnnkit.core.activation import Activation
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.spec import CPU, ArraySpec, Device
-from dnnkit.ops.conv import reference
+from dnnkit.dispatch import data
 from dnnkit.ops.conv.api import CONV
 from dnnkit.ops.conv.problem import ConvProblem
-from dnnkit.profiler import data
-from dnnkit.profiler.verify import COST_OF_A_MOVE, REFERENCE_BUDGET, Expectation, sample_positions
-from dnnkit.profiler.workload import Arrays, Workload
+from dnnkit.profiler.workload import Workload
 
 
 @dataclass(frozen=True)
@@ -55,11 +53,6 @@ class ConvShape(Workload):
     def matrix_sizes(self) -> tuple[int, int, int]:
         return self.ordinary.pixels, self.ordinary.group_outputs, self.ordinary.taps * self.ordinary.in_channels
 
-    def _sampled_pixels(self) -> np.ndarray:
-        (batch, channels, *image), ordinary = self.problem.out.shape, self.ordinary
-        moves = ordinary.taps * (ordinary.in_channels + ordinary.out_channels - channels) + channels
-        return sample_positions((batch, *image), REFERENCE_BUDGET // (2 * ordinary.w.size + COST_OF_A_MOVE * moves))
-
     def _spec(self, shape: tuple[int, ...], dtype: DType) -> ArraySpec:
         return data.laid_out(shape, self.layout, dtype, self.device)
 
@@ -87,12 +80,6 @@ class RealConvolution(ConvShape):
             if name != "out" or self.problem.epilogue.beta
         }
 
-    def _at_pixels(self, reference_at: Any, values: Arrays) -> Expectation:
-        pixels = self._sampled_pixels()
-        arrays = [values.get(name) if name in self.specs else None for name in self.primitive.arrays]
-        expected = reference_at(self.problem, pixels, *arrays)
-        return Expectation((pixels[0], slice(None), *pixels[1:]), expected)
-
 
 @dataclass(frozen=True)
 class ConvWorkload(RealConvolution):
@@ -114,6 +101,3 @@ class ConvWorkload(RealConvolution):
     def bare(self) -> Self:
         """The convolution alone, without its epilogue."""
         return replace(self, bias=False, residual=False, activation=None, blend=None)
-
-    def expect(self, values: Arrays) -> Expectation:
-        return self._at_pixels(reference.conv_at, values)

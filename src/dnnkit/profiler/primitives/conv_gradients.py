@@ -1,6 +1,5 @@
 """The gradients of convolution as workloads. Each is described by its forward call."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,14 +8,11 @@ import numpy as np
 
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.spec import CPU, Device
-from dnnkit.ops.conv import gradient_api, gradient_reference
-from dnnkit.ops.conv.gradient_problems import BiasGradientProblem, WeightGradientProblem
-from dnnkit.profiler import data
+from dnnkit.dispatch import data
+from dnnkit.ops.conv import gradient_api
+from dnnkit.ops.conv.gradient_problems import BiasGradientProblem
 from dnnkit.profiler.primitives.conv import ConvWorkload, RealConvolution
-from dnnkit.profiler.verify import COST_OF_A_MOVE, REFERENCE_BUDGET, Expectation, sample_indices
-from dnnkit.profiler.workload import Arrays, Workload
-
-FEWEST_PLANES = 4  # of the input's channels, over the whole batch, that a weight gradient is verified on
+from dnnkit.profiler.workload import Workload
 
 
 @dataclass(frozen=True)
@@ -37,9 +33,6 @@ class DataGradientWorkload(RealConvolution):
     def problem(self) -> Any:
         forward = self.forward.problem
         return self.primitive.parse(dy=forward.out, w=forward.w, out=forward.x, **self.options)
-
-    def expect(self, values: Arrays) -> Expectation:
-        return self._at_pixels(gradient_reference.data_gradient_at, values)
 
 
 @dataclass(frozen=True)
@@ -67,21 +60,6 @@ class WeightGradientWorkload(RealConvolution):
     def _deviations(self) -> dict[str, float]:
         return {"out": self.ordinary.pixels**0.5}
 
-    def expect(self, values: Arrays) -> Expectation:
-        return _on_some_channels(self.problem, values["dy"], values["x"], values.get("out"))
-
-
-def _on_some_channels(problem: WeightGradientProblem, dy: Any, x: Any, out: Any) -> Expectation:
-    """Every tap, for as many pairs of an output and an input as are affordable."""
-    forward = problem.forward
-    planes = max(FEWEST_PLANES, REFERENCE_BUDGET // (COST_OF_A_MOVE * max(forward.pixels, 1) * forward.taps))
-    inputs = sample_indices(forward.group_inputs, planes if forward.groups == 1 else math.isqrt(planes))
-    groups = sample_indices(forward.groups, planes // len(inputs))
-    outputs = sample_indices(forward.group_outputs, 2 * planes // len(groups))
-    expected = gradient_reference.weight_gradient_at(problem, (groups, outputs, inputs), dy, x, out)
-    rows = groups[:, None] * forward.group_outputs + outputs
-    return Expectation((rows[..., None], inputs), expected)
-
 
 @dataclass(frozen=True)
 class BiasGradientWorkload(Workload):
@@ -107,6 +85,3 @@ class BiasGradientWorkload(Workload):
         dy, out = self.problem.dy, self.problem.out
         old = {"out": data.normal(out, random, (dy.size / max(out.size, 1)) ** 0.5)}
         return {"dy": data.normal(dy, random)} | (old if self.problem.epilogue.beta else {})
-
-    def expect(self, values: Arrays) -> Expectation:
-        return Expectation((...,), gradient_reference.bias_gradient(self.problem, values["dy"], values.get("out")))

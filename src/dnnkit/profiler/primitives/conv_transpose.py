@@ -6,12 +6,10 @@ from typing import Any, Self
 
 from dnnkit.core.activation import Activation
 from dnnkit.core.spec import ArraySpec
-from dnnkit.ops.conv import gradient_reference, reference, transposed_api
+from dnnkit.ops.conv import transposed_api
 from dnnkit.ops.conv.transposed_problems import TransposedProblem
 from dnnkit.profiler.primitives.conv import RealConvolution
 from dnnkit.profiler.primitives.conv_gradients import DataGradientWorkload, WeightGradientWorkload
-from dnnkit.profiler.verify import Expectation
-from dnnkit.profiler.workload import Arrays
 
 
 @dataclass(frozen=True)
@@ -45,16 +43,10 @@ class TransposedWorkload(Transposed):
     def bare(self) -> Self:
         return replace(self, bias=False, activation=None, blend=None)
 
-    def expect(self, values: Arrays) -> Expectation:
-        return self._at_pixels(gradient_reference.data_gradient_at, values)
-
 
 @dataclass(frozen=True)
 class TransposedDataGradientWorkload(Transposed, DataGradientWorkload):
     primitive = transposed_api.CONV_TRANSPOSE_BACKWARD_DATA
-
-    def expect(self, values: Arrays) -> Expectation:
-        return self._at_pixels(reference.conv_at, values)
 
 
 @dataclass(frozen=True)
@@ -66,6 +58,3 @@ class TransposedWeightGradientWorkload(Transposed, WeightGradientWorkload):
     @property
     def specs(self) -> dict[str, ArraySpec]:
         return {"dy": self.problem.x, "x": self.problem.dy, "out": self.problem.out}
-
-    def expect(self, values: Arrays) -> Expectation:
-        return super().expect({**values, "dy": values["x"], "x": values["dy"]})

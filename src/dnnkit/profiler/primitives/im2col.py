@@ -12,12 +12,10 @@ from dnnkit.core import checks
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import CPU, ArraySpec, Device
-from dnnkit.ops.im2col import reference
+from dnnkit.dispatch import data
 from dnnkit.ops.im2col.api import COL2IM, IM2COL
 from dnnkit.ops.im2col.problem import Col2imProblem, Im2colProblem, Patches
-from dnnkit.profiler import data
-from dnnkit.profiler.verify import COST_OF_A_MOVE, REFERENCE_BUDGET, Expectation
-from dnnkit.profiler.workload import Arrays, Workload
+from dnnkit.profiler.workload import Workload
 
 LAYOUTS = (*data.LAYOUTS, "group_first")
 
@@ -66,25 +64,12 @@ class PatchWorkload(Workload):
         shape = patches.batch, patches.groups, patches.group_channels, *spatial
         return ArraySpec.dense(shape, (1, 0, *range(3, len(shape)), 2), self.dtype, self.device)
 
-    def _sample(self) -> tuple[Self, np.ndarray, tuple[Any, ...]]:
-        """As many whole images as are affordable, first and last among them: their workload, and where they lie in
-        the batch and in the columns."""
-        patches = self.patches
-        cost_of_an_image = COST_OF_A_MOVE * patches.positions * patches.taps * patches.channels
-        count = min(patches.batch, max(2, REFERENCE_BUDGET // cost_of_an_image))
-        images = np.linspace(0, patches.batch - 1, count).round().astype(int)
-        rows = np.add.outer(images * patches.positions, np.arange(patches.positions)).reshape(-1)
-        in_columns = (slice(None), rows) if self.order == "gemm" else (images,)
-        return replace(self, input=(count, *self.input[1:])), images, in_columns
-
 
 @dataclass(frozen=True)
 class Im2colWorkload(PatchWorkload):
     primitive = IM2COL
 
     pad_value: float = 0
-
-    tolerance = 0
 
     @cached_property
     def problem(self) -> Im2colProblem:
@@ -104,10 +89,6 @@ class Im2colWorkload(PatchWorkload):
 
     def draw(self, random: np.random.Generator) -> dict[str, np.ndarray]:
         return {"x": data.typical(self.problem.image, random)}
-
-    def expect(self, values: Arrays) -> Expectation:
-        part, images, in_columns = self._sample()
-        return Expectation(in_columns, reference.im2col(part.problem, values["x"][images], None, self.pad_value))
 
 
 @dataclass(frozen=True)
@@ -130,7 +111,3 @@ class Col2imWorkload(PatchWorkload):
         lowest, highest = (int(1.5 * limit / self.patches.taps) for limit in self.dtype.limits)
         limits = max(lowest, self.dtype.limits[0]), min(max(highest, 1), self.dtype.limits[1])
         return {"columns": data.codes(self.problem.columns, random, limits)}
-
-    def expect(self, values: Arrays) -> Expectation:
-        part, images, in_columns = self._sample()
-        return Expectation((images,), reference.col2im(part.problem, values["columns"][in_columns]))

@@ -8,12 +8,11 @@ import numpy as np
 
 from dnnkit.core.dtypes import FLOAT32, UINT8, DType
 from dnnkit.core.spec import CPU, ArraySpec, Device
+from dnnkit.dispatch import data
 from dnnkit.ops.quantize.api import DEQUANTIZE, QUANTIZE
 from dnnkit.ops.quantize.problem import QuantizeProblem
-from dnnkit.profiler import data
 from dnnkit.profiler.primitives.codes import encoding
-from dnnkit.profiler.verify import Expectation
-from dnnkit.profiler.workload import Arrays, Workload
+from dnnkit.profiler.workload import Workload
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +26,6 @@ class Conversion(Workload):
     device: Device = CPU
 
     compute_dtype = None
-    tolerance = 0
 
     @cached_property
     def problem(self) -> QuantizeProblem:
@@ -58,10 +56,6 @@ class Conversion(Workload):
 
     def draw(self, random: np.random.Generator) -> dict[str, np.ndarray]:
         return {self._source: data.typical(self.problem.x, random)}
-
-    def expect(self, values: Arrays) -> Expectation:
-        scaling = self.problem.parameters(**self.parameters)
-        return Expectation((...,), self.primitive.reference(self.problem, values[self._source], None, scaling))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,13 +7,11 @@ from typing import Any, Self
 
 from dnnkit.core.dtypes import FLOAT16, INT32
 from dnnkit.core.spec import ArraySpec
-from dnnkit.ops.quantized import reference
 from dnnkit.ops.quantized.api import INTEGER_CONV, QUANTIZED_CONV
 from dnnkit.ops.quantized.problem import QuantizedProblem
 from dnnkit.profiler.primitives.codes import IntegerProduct, RequantizedProduct
 from dnnkit.profiler.primitives.conv import ConvShape, ConvWorkload
-from dnnkit.profiler.verify import Expectation
-from dnnkit.profiler.workload import Arrays, Workload
+from dnnkit.profiler.workload import Workload
 
 
 @dataclass(frozen=True)
@@ -37,11 +35,6 @@ class IntegerConvWorkload(IntegerProduct, ConvShape):
     @property
     def in_float16(self) -> ConvWorkload:
         return ConvWorkload(**_fields(self, ConvShape), dtype=FLOAT16)
-
-    def expect(self, values: Arrays) -> Expectation:
-        pixels, arrays = self._sampled_pixels(), (values["x"], values["w"], values.get("bias"), values.get("residual"))
-        expected = reference.conv_at(self.problem, pixels, *arrays, self.quantization)
-        return Expectation((pixels[0], slice(None), *pixels[1:]), expected)
 
     def _epilogue_specs(self, shape: tuple[int, ...]) -> dict[str, ArraySpec | None]:
         return {}

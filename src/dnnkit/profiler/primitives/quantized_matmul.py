@@ -7,13 +7,10 @@ from typing import Self
 
 from dnnkit.core.dtypes import DType
 from dnnkit.core.spec import CPU, ArraySpec, Device
-from dnnkit.ops.quantized import matmul_reference
+from dnnkit.dispatch import data
 from dnnkit.ops.quantized.matmul import QUANTIZED_MATMUL
 from dnnkit.ops.quantized.matmul_problem import QuantizedMatmulProblem
-from dnnkit.profiler import data
 from dnnkit.profiler.primitives.codes import RequantizedProduct
-from dnnkit.profiler.verify import REFERENCE_BUDGET, Expectation, sample_positions
-from dnnkit.profiler.workload import Arrays
 
 
 @dataclass(frozen=True)
@@ -47,17 +44,6 @@ class QuantizedMatmulWorkload(RequantizedProduct):
     def requantized(self) -> Self:
         """The nearest that the peers offer."""
         return replace(self, accumulate="int32")
-
-    def expect(self, values: Arrays) -> Expectation:
-        """Some rows of every matrix."""
-        part, a, residual, index = self, values["a"], values.get("residual"), (...,)
-        if a.ndim > 1 and self.problem.operations:
-            (rows,) = sample_positions(a.shape[-2:-1], REFERENCE_BUDGET * a.shape[-2] // self.problem.operations)
-            index = (..., rows, slice(None)) if len(self.weight) > 1 else (..., rows)  # type: ignore[assignment]
-            a, residual = a[..., rows, :], None if residual is None else residual[index]
-            part = replace(self, input=a.shape)
-        arrays = a, values["b"], values.get("bias"), residual, None
-        return Expectation(index, matmul_reference.matmul(part.problem, *arrays, self.quantization))
 
     def _spec(self, shape: tuple[int, ...], dtype: DType) -> ArraySpec:
         return data.laid_out(shape, "contiguous", dtype, self.device)

@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from dnnkit.core.arrays import to_numpy
+from dnnkit.core.dtypes import FLOAT16, FLOAT32
+from dnnkit.core.settings import Settings
+from dnnkit.core.spec import ArraySpec
 
 FEWEST_SAMPLES, MOST_SAMPLES = 512, 65_536
 
-# The reference may spend this many operations, about a tenth of a second. Moving one value counts as 100.
+# At an effort of 1 the reference may spend this many operations, about a tenth of a second. A move counts as 100.
 REFERENCE_BUDGET = 10**9
 COST_OF_A_MOVE = 100
 
@@ -28,6 +31,7 @@ class Expectation:
     index: tuple[Any, ...]  # into the result
     values: np.ndarray  # what `result[index]` should hold
     others: Mapping[str, "Expectation"] = field(default_factory=dict)  # for the call's other results
+    tolerance: float | None = None  # of a float's relative error or an integer's steps, if not that of the type
 
     def judge(self, result: Any, tolerance: float) -> Verdict:
         """Floats start as NaN, and all of `result` is searched for one, so a missed store shows wherever it is."""
@@ -49,13 +53,25 @@ class Expectation:
         )
 
 
-def sample_positions(extents: tuple[int, ...], affordable: int) -> np.ndarray:
+def tolerance_of(expectation: Expectation, result: ArraySpec, settings: Settings) -> float:
+    if expectation.tolerance is not None:
+        return expectation.tolerance
+    rounds_to_tf32 = result.device.kind == "gpu" and result.dtype == FLOAT32 and settings.tf32
+    return (FLOAT16 if rounds_to_tf32 else result.dtype).tolerance  # whose mantissas are the same
+
+
+def affordable(cost: int, effort: float) -> int:
+    """How many samples of that cost each."""
+    return int(REFERENCE_BUDGET * effort) // max(cost, 1)
+
+
+def sample_positions(extents: tuple[int, ...], affordable: int, effort: float = 1) -> np.ndarray:
     """Positions in a box, as [axis, position]: all of them if that is affordable, and otherwise about so many.
 
     Padding and partial tiles go wrong at the borders. So the samples hold every corner with its neighbours, and half
     of the rest lie on a face or an edge.
     """
-    count = min(max(affordable, FEWEST_SAMPLES), MOST_SAMPLES)
+    count = int(min(max(affordable, FEWEST_SAMPLES * effort), MOST_SAMPLES * effort))
     if math.prod(extents) <= count:
         return np.indices(extents).reshape(len(extents), -1)
     borders = [sorted({0, min(1, size - 1), max(size - 2, 0), size - 1}) for size in extents]
