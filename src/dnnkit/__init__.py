@@ -3,9 +3,11 @@
 import dnnkit.backends.cpu.launch  # noqa: F401  # every CPU primitive needs it, so no first call should wait for it
 from dnnkit.core.activation import Activation
 from dnnkit.core.arrays import Packed
-from dnnkit.core.errors import DeviceError, Error, InvalidArgument, Unsupported
+from dnnkit.core.errors import DeviceError, Error, InvalidArgument, TuningWarning, Unsupported
 from dnnkit.core.settings import config
+from dnnkit.dispatch.find import find
 from dnnkit.dispatch.plan import Plan, plan
+from dnnkit.dispatch.tuning.finding import Finding
 from dnnkit.ops.batch_norm.api import (
     batch_norm,
     batch_norm_backward,
@@ -35,9 +37,11 @@ __all__ = [
     "BatchNormSaved",
     "DeviceError",
     "Error",
+    "Finding",
     "InvalidArgument",
     "Packed",
     "Plan",
+    "TuningWarning",
     "Unsupported",
     "batch_norm",
     "batch_norm_backward",
@@ -55,6 +59,7 @@ __all__ = [
     "conv_transpose_backward_data",
     "conv_transpose_backward_weights",
     "dequantize",
+    "find",
     "im2col",
     "integer_conv",
     "merge_statistics",

@@ -10,10 +10,12 @@ import pytest
 from dnnkit.cli import main
 from dnnkit.core.arrays import to_numpy
 from dnnkit.dispatch.algorithm import Algorithm, Candidate, Kernel
+from dnnkit.dispatch.primitive import PRIMITIVES
 from dnnkit.ops.conv.api import CONV
 from dnnkit.profiler import peers
 from dnnkit.profiler.benches import cpu
 from dnnkit.profiler.peers import isa
+from tests.profiler.scripted import USUAL, Script
 
 
 @dataclass
@@ -54,6 +56,15 @@ def untouched_process(monkeypatch):
 
 
 @pytest.fixture
+def store(tmp_path, monkeypatch):
+    """The path of a tuning store that does not exist yet. No plan from before or from it outlives the test."""
+    monkeypatch.setenv("DNNKIT_CACHE_DIR", str(tmp_path / "cache"))
+    for primitive in PRIMITIVES.values():
+        monkeypatch.setitem(vars(primitive), "runners", OrderedDict())
+    return tmp_path / "cache" / "tuning.json"
+
+
+@pytest.fixture
 def algorithms(monkeypatch):
     """Replaces a primitive's algorithms, cheapest first. Each is given as a reason to decline, or as `store(out, y)`,
     which gets the right result to store or to spoil."""
@@ -78,3 +89,11 @@ def scripted_algorithm(primitive, behaviour, cost):
 
     reason = behaviour if isinstance(behaviour, str) else None
     return types.SimpleNamespace(candidates=candidates, why_not=lambda problem, settings: reason)
+
+
+@pytest.fixture
+def script(store, monkeypatch):
+    """An empty store, and the usual scripted tiles in place of convolution's kernels."""
+    script = Script(monkeypatch)
+    script.install(*USUAL)
+    return script

@@ -1,12 +1,15 @@
 """The command line."""
 
+import copy
+import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
 import dnnkit
-from dnnkit.cli import info, profile, suites
+from dnnkit.cli import cache, info, profile, suites, tune
 from dnnkit.profiler.reports.terminal import Terminal
 
 CHECK_FAILED, BAD_INPUT = 1, 2
@@ -16,6 +19,8 @@ UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 app.add_typer(profile.app, name="profile")
+app.add_typer(tune.app, name="tune")
+app.add_typer(cache.app, name="cache")
 app.command()(suites.suites)
 app.command()(info.info)
 
@@ -29,13 +34,15 @@ def dnnkit_command(
         print(f"dnnkit {dnnkit.__version__}")
         raise typer.Exit
     if context.invoked_subcommand is None:
-        context.fail("give a command: profile, suites or info; --help describes them")
+        context.fail("give a command: profile, tune, cache, suites or info; --help describes them")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
     try:
-        return typer.main.get_command(app).main(arguments, prog_name="dnnkit", standalone_mode=False) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *where, **more: _complain(str(message), "yellow")
+            return _command_for(arguments).main(arguments, prog_name="dnnkit", standalone_mode=False) or 0
     except UsageError as error:
         message, status = error.format_message(), BAD_INPUT
     except dnnkit.DeviceError as error:
@@ -44,5 +51,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         message, status = str(error), BAD_INPUT
     except MemoryError as error:
         message, status = f"out of memory: {error}", BAD_INPUT
-    Terminal(stderr=True).line(f"dnnkit: {' '.join(message.split())}")
+    _complain(message)
     return status
+
+
+def _command_for(arguments: Sequence[str] | None) -> Any:
+    """Building a group's subcommands takes a tenth of a second, so one that is named is built alone."""
+    named, needed = list(sys.argv[1:] if arguments is None else arguments)[:1], copy.copy(app)
+    needed.registered_groups = [
+        group for group in app.registered_groups if [group.name] == named
+    ] or app.registered_groups
+    return typer.main.get_command(needed)
+
+
+def _complain(message: str, style: str = "") -> None:
+    Terminal(stderr=True).line(f"dnnkit: {' '.join(message.split())}", style)

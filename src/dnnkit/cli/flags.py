@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from dnnkit.cli import values
-from dnnkit.cli.running import RunOptions
+from dnnkit.cli.running import LayerOptions
 from dnnkit.core.dtypes import DTYPES, INT8
 from dnnkit.dispatch.data import LAYOUTS
 from dnnkit.profiler.primitives import im2col
@@ -58,7 +58,7 @@ class ConvFlags(GeometryFlags):
     layout: LayoutOption = "channels_last"
     pack: PackOption = None
 
-    def fields(self, options: RunOptions) -> dict[str, Any]:
+    def fields(self, options: LayerOptions) -> dict[str, Any]:
         """Those of a ConvShape."""
         shape = options.batched(values.shape("--input", self.input_shape))
         return self.geometry(len(shape) - 2) | {
@@ -78,7 +78,7 @@ class CodeFlags:
     w_zero_point: ZeroPointOption = 0
     accumulate: Annotated[str, Option(metavar="NAME", help="int32, or int16 for FBGEMM's saturating sums.")] = "int32"
 
-    def fields(self, options: RunOptions) -> dict[str, Any]:
+    def fields(self, options: LayerOptions) -> dict[str, Any]:
         """Those of an IntegerProduct."""
         w_dtype = values.dtype(self.w_dtype, "--w-dtype", CODE_TYPES)
         return {
@@ -87,7 +87,7 @@ class CodeFlags:
             "x_zero_point": self.x_zero_point,
             "w_zero_point": self.w_zero_point,
             "accumulate": self.accumulate,
-            "w_codes": UNSATURATING_WEIGHTS if options.against and w_dtype == INT8 else None,
+            "w_codes": UNSATURATING_WEIGHTS if options.has_peers and w_dtype == INT8 else None,
         }
 
 
@@ -114,7 +114,7 @@ class ConversionFlags:
     axis: Annotated[int | None, Option(metavar="N", help="Give each index along it a scale and a zero point.")] = None
     layout: LayoutOption = "channels_last"
 
-    def fields(self, options: RunOptions) -> dict[str, Any]:
+    def fields(self, options: LayerOptions) -> dict[str, Any]:
         """Those of a Conversion, but for its types."""
         shape = options.batched(values.shape("--input", self.input_shape)) if self.input_shape else ()
         return {"input": shape, "axis": self.axis, "layout": self.layout, "device": values.device(options.device)}
@@ -131,7 +131,7 @@ class BatchNormFlags:
     affine: Annotated[bool, Option(help="With a scale and a shift.")] = True
     given: Annotated[bool, Option("--given", help="Take the mean and the variance as constants.")] = False
 
-    def fields(self, options: RunOptions) -> dict[str, Any]:
+    def fields(self, options: LayerOptions) -> dict[str, Any]:
         """Those of a BatchNormWorkload."""
         return {
             "input": options.batched(values.shape("--input", self.input_shape)),
@@ -154,7 +154,7 @@ class PatchFlags(GeometryFlags):
     dtype: PatchTypeOption = "float32"
     layout: Annotated[str, Option(metavar="NAME", help=f"The image's: {', '.join(im2col.LAYOUTS)}.")] = "channels_last"
 
-    def fields(self, options: RunOptions) -> dict[str, Any]:
+    def fields(self, options: LayerOptions) -> dict[str, Any]:
         """Those of a PatchWorkload."""
         shape = options.batched(values.shape("--input", self.input_shape))
         window, rank = values.numbers("--window", self.window, int), len(shape) - 2

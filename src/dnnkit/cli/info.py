@@ -9,6 +9,7 @@ import dnnkit
 from dnnkit.core.dtypes import BFLOAT16, FLOAT32
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import CPU, Device
+from dnnkit.dispatch.tuning import key, location
 from dnnkit.profiler import peers
 from dnnkit.profiler.benches import Bench, open_bench
 from dnnkit.profiler.reports.terminal import Terminal
@@ -31,10 +32,12 @@ def _facts() -> Iterator[tuple[str, str]]:
     for name in dict.fromkeys(library.packages[0] for library in peers.LIBRARIES.values()):
         yield name, f"missing; {remedy}" if (remedy := peers.why_missing(name)) else _version(name)
     yield "code cache", str(code_cache.folder())
+    yield "tuning store", location.path()
 
     bench = open_bench(CPU)
     yield "cpu", f"{bench.description} of {threads.available()} available"
     yield "", _ceilings(bench)
+    yield "", f"known to the store as {key.machine(CPU)}"
     try:
         bench = open_bench(Device("gpu"))
     except InvalidArgument as absence:

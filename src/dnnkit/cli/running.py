@@ -1,10 +1,9 @@
-"""What every command that profiles shares: its options, and the loop over its layers."""
+"""The options of the commands that take layers, and the profiler's loop over them."""
 
 import functools
-import inspect
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, fields, is_dataclass
-from typing import Annotated, Any
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Annotated
 
 import typer
 
@@ -28,29 +27,49 @@ ThreadsOption = Annotated[int | None, run_option(metavar="N", help="CPU threads,
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions:
-    algorithm: AlgorithmOption = "auto"
-    against: Annotated[
-        str | None, run_option(metavar="PEERS", help=f"Race peers: all, or some of {', '.join(peers.LIBRARIES)}.")
-    ] = None
+class LayerOptions:
+    """Those of every command that takes layers."""
+
     device: Annotated[str, run_option(metavar="NAME", help="cpu, cuda or cuda:N.")] = "cpu"
     threads: ThreadsOption = None
     batch_size: Annotated[int | None, run_option(metavar="N", help="Replace the batch size.")] = None
-    cold: Annotated[bool, run_option("--cold", help="Flush the caches before each timed call.")] = False
-    no_time: Annotated[bool, run_option("--no-time", help="Only verify.")] = False
-    list_only: Annotated[bool, run_option("--list", help="Only parse, and list the problems.")] = False
     as_json: Annotated[bool, run_option("--json", help="Write one JSON object a line.")] = False
-    as_csv: Annotated[bool, run_option("--csv", help="Write CSV.")] = False
 
     def __post_init__(self) -> None:
-        if self.as_json and self.as_csv:
-            raise InvalidArgument("--json and --csv both write to standard output; give one of them")
         if self.threads is not None:
             checks.integer("--threads", self.threads, 1, settings.MOST_THREADS)
         if self.batch_size is not None:
             checks.integer("--batch-size", self.batch_size, 1)
+
+    def batched(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (self.batch_size or shape[0], *shape[1:])
+
+    @property
+    def has_peers(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(LayerOptions):
+    algorithm: AlgorithmOption = "auto"
+    against: Annotated[
+        str | None, run_option(metavar="PEERS", help=f"Race peers: all, or some of {', '.join(peers.LIBRARIES)}.")
+    ] = None
+    cold: Annotated[bool, run_option("--cold", help="Flush the caches before each timed call.")] = False
+    no_time: Annotated[bool, run_option("--no-time", help="Only verify.")] = False
+    list_only: Annotated[bool, run_option("--list", help="Only parse, and list the problems.")] = False
+    as_csv: Annotated[bool, run_option("--csv", help="Write CSV.")] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.as_json and self.as_csv:
+            raise InvalidArgument("--json and --csv both write to standard output; give one of them")
         for name in self.peer_names:
             checks.one_of("each of --against", name, peers.LIBRARIES)
+
+    @property
+    def has_peers(self) -> bool:
+        return bool(self.against)
 
     def method(self, rivals: tuple[peers.Peer, ...]) -> Method:
         return Method(algorithms=values.names(self.algorithm), peers=rivals, timed=not self.no_time, cold=self.cold)
@@ -58,43 +77,13 @@ class RunOptions:
     def tables(self, heading: Sequence[str]) -> Report:
         return TableReport(heading)
 
-    def batched(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (self.batch_size or shape[0], *shape[1:])
-
     @property
     def peer_names(self) -> Sequence[str]:
         """Those that were named, so none for `all`."""
         return () if self.against is None or self.against == "all" else values.names(self.against)
 
 
-def profiling_command(make_layers: Callable[..., list[Layer]]) -> Callable[..., int]:
-    """Turn `make_layers` into a command. A parameter that is a dataclass, as `options` is, stands for its fields."""
-    own = inspect.signature(make_layers).parameters.values()
-    groups: dict[str, Any] = {
-        parameter.name: parameter.annotation for parameter in own if is_dataclass(parameter.annotation)
-    }
-
-    @functools.wraps(make_layers)
-    def command(context: typer.Context, **arguments: Any) -> int:
-        given = {
-            name: group(**{field.name: arguments.pop(field.name) for field in fields(group)})
-            for name, group in groups.items()
-        }
-        options = given["options"]
-        with settings.config(threads=options.threads or settings.current().threads):
-            return _run(str(context.info_name), make_layers(**given, **arguments), options)
-
-    parameters = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)]
-    for parameter in own:
-        is_group = parameter.name in groups
-        parameters += inspect.signature(parameter.annotation).parameters.values() if is_group else [parameter]
-    parameters.sort(key=lambda parameter: parameter.default is not parameter.empty)  # required ones first
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return command
-
-
-def _run(title: str, layers: list[Layer], options: RunOptions) -> int:
+def run(title: str, layers: list[Layer], options: RunOptions) -> int:
     algorithms = values.names(options.algorithm)
     for layer in layers:
         check_algorithms(layer.workload, algorithms)

@@ -15,3 +15,7 @@ class Unsupported(Error, NotImplementedError):
 
 class DeviceError(Error, RuntimeError):
     """A GPU reported a fault. With DNNKIT_DEBUG=1 it is raised by the call that caused it."""
+
+
+class TuningWarning(UserWarning):
+    """The tuning store cannot be read or written, or a search met a wrong result. The call itself goes ahead."""

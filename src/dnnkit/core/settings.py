@@ -9,7 +9,6 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from dnnkit.core import checks
-from dnnkit.core.errors import Unsupported
 
 MOST_THREADS = 1024
 ISA_NAMES = ("portable", "avx2", "avx_vnni", "avx512", "avx512_vnni", "avx512_bf16", "neon", "neon_dot", "neon_bf16")
@@ -47,9 +46,10 @@ def config(**changes: Any) -> AbstractContextManager[Settings]:
     """Change settings for the current thread or task, until the `with` block ends.
 
     threads: how many CPU threads a call may use. None takes every core that the process may use.
+    search: whether "auto" runs `dk.find` on a call that has no stored winner.
     workspace_limit: the most bytes that a call may use beside its arguments. None sets no limit.
-    transforms: whether "auto" may pick Winograd, whose error is small against the whole result but not
-        element by element, and which spreads a NaN or an infinity over a tile.
+    transforms: whether "auto" may pick Winograd and FFT, whose error is small against the whole result but not
+        element by element, and which spread a NaN or an infinity over a tile.
     tf32: whether a GPU may round float32 factors to 10 bits of mantissa.
     flush_subnormals: whether CPU kernels treat subnormal numbers as zero, which keeps them at full speed.
     max_isa: the best instruction set that CPU kernels may use.
@@ -85,9 +85,7 @@ def _checked(name: str, label: str, value: Any) -> Any:
         if name == "workspace_limit":
             return checks.integer(label, value, 0, 2**63)
         return checks.one_of(label, value, ISA_NAMES if name == "max_isa" else ("commands",))
-    if checks.flag(label, value) and name == "search":
-        raise Unsupported(f"{label}=True needs a timed search, which this version lacks; name an algorithm instead")
-    return bool(value)
+    return checks.flag(label, value)
 
 
 @functools.cache

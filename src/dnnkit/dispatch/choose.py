@@ -1,39 +1,54 @@
 """Choosing an algorithm and its tile variant by estimated cost. Nothing is timed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from dnnkit.core.errors import Unsupported
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Algorithm, Candidate, Problem
 
 
-def choose(algorithms: Sequence[Algorithm], name: str, problem: Problem, settings: Settings) -> tuple[str, Candidate]:
-    """The cheapest candidate of the algorithm called `name`, or of any for "auto", with its algorithm's name."""
-    device = problem.out.device
+class Offer(NamedTuple):
+    algorithm: str
+    candidate: Candidate
+
+
+def survey(
+    algorithms: Sequence[Algorithm], name: str, problem: Problem, settings: Settings
+) -> tuple[list[Offer], dict[str, str]]:
+    """The candidates of the algorithm called `name`, or of all for "auto", cheapest first; and why others have none.
+
+    Raises Unsupported if there is no candidate.
+    """
+    device, limit = problem.out.device, settings.workspace_limit
     present = [algorithm for algorithm in algorithms if algorithm.device == device.kind]
-    if name == "auto":
-        allowed = [algorithm for algorithm in present if settings.transforms or not algorithm.transforms]
-    else:
-        allowed = [algorithm for algorithm in present if algorithm.name == name]
-    if not allowed:
+    asked = [algorithm for algorithm in present if name in ("auto", algorithm.name)]
+    if not asked:
         others = ", ".join(algorithm.name for algorithm in present)
         raise Unsupported(f"algorithm {name} has no kernel for {device}, which has {others}")
 
-    limit = settings.workspace_limit
-    offers: list[tuple[str, Candidate]] = []
-    reasons = []
-    for algorithm in allowed:
-        if reason := algorithm.why_not(problem, settings):
-            reasons.append(f"{algorithm.name} {reason}")
-            continue
-        candidates = algorithm.candidates(problem, settings)
-        if not candidates:
-            reasons.append(f"{algorithm.name} would need more scratch memory for one tile than a thread may have")
-            continue
-        least = min(candidate.workspace_bytes for candidate in candidates)
-        if limit is not None and least > limit:
-            reasons.append(f"{algorithm.name} needs {least} bytes of workspace, and workspace_limit is {limit}")
-        offers += [(algorithm.name, c) for c in candidates if limit is None or c.workspace_bytes <= limit]
+    offers, reasons = [], {}
+    for algorithm in asked:
+        if name == "auto" and algorithm.transforms and not settings.transforms:
+            reasons[algorithm.name] = "is ruled out by transforms=False"
+        elif reason := algorithm.why_not(problem, settings):
+            reasons[algorithm.name] = reason
+        elif not (candidates := algorithm.candidates(problem, settings)):
+            reasons[algorithm.name] = "would need more scratch memory for one tile than a thread may have"
+        elif fitting := [each for each in candidates if limit is None or each.workspace_bytes <= limit]:
+            offers += [Offer(algorithm.name, candidate) for candidate in fitting]
+        else:
+            least = min(candidate.workspace_bytes for candidate in candidates)
+            reasons[algorithm.name] = f"needs {least} bytes of workspace, and workspace_limit is {limit}"
     if not offers:
-        raise Unsupported("; ".join(reasons))
-    return min(offers, key=lambda offer: offer[1].seconds)
+        raise Unsupported("; ".join(map(" ".join, reasons.items())))
+    return sorted(offers, key=lambda offer: offer.candidate.seconds), reasons
+
+
+def still_offered(offers: Sequence[Offer], choices: Iterable[tuple[str, str | None]]) -> Offer | None:
+    """The first of these algorithms and variants that is among the offers. No variant stands for the cheapest."""
+    for algorithm, variant in choices:
+        for offer in offers:
+            if offer.algorithm == algorithm and variant in (None, offer.candidate.variant):
+                return offer
+    return None

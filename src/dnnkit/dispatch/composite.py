@@ -36,7 +36,6 @@ class Composite(Primitive):
     Its reference takes the results too, and gives the values to write, by their places among all those arrays.
     """
 
-    updated: tuple[str, ...] = ()  # the arrays that it changes in place
     bundles: tuple[str, ...] = ()  # the function's arguments that `flatten` takes apart
     flatten: Callable[[dict[str, Any]], dict[str, Any]] = lambda arguments: arguments
     assemble: Callable[[Outcome, dict[str, Any]], Any]  # what the function returns; it also gets the flat arguments
@@ -45,10 +44,6 @@ class Composite(Primitive):
         """Takes all of the function's arguments, by name."""
         flat = self.flatten(arguments)
         return self.assemble(self.call(*self.sort(flat)), flat)
-
-    def sort(self, flat: dict[str, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...], tuple[Any, ...]]:
-        get = flat.get
-        return tuple(map(get, self.arrays)), tuple(map(get, self.options)), tuple(map(get, self.parameters))
 
     def adopt(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
         for name, array in zip(self.arrays, arrays):

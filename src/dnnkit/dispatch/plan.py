@@ -24,7 +24,7 @@ class Plan:
         self, primitive: Primitive, arrays: tuple[Any, ...], options: tuple[Any, ...], values: tuple[Any, ...]
     ) -> None:
         arrays = primitive.adopt(arrays)
-        runner = primitive.runner(arrays, options)
+        runner = primitive.runner(arrays, options, values)
         self.algorithm: str = runner.algorithm
         self.variant: str = runner.variant
         self.workspace_bytes: int = runner.workspace_bytes
@@ -87,7 +87,7 @@ class Plan:
             if not _equivalent(spec, planned):
                 raise InvalidArgument(f"{name} was planned as {_summary(planned)}, got {_summary(spec)}")
         with settings.use(self._settings):
-            runner = self._primitive.runner(native, (*self._options[:-1], self.algorithm))
+            runner = self._primitive.runner(native, (*self._options[:-1], self.algorithm), values)
         return self._primitive.hand_back(self._primitive.bind(runner, values).run(native), arrays)
 
 
@@ -144,6 +144,12 @@ def bind(function: Any, /, *args: Any, **kwargs: Any) -> tuple[Primitive, tuple[
     return primitive, tuple(map(named.get, primitive.arrays)), tuple(map(named.get, primitive.options))
 
 
+def bind_all(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Primitive, Any, Any, Any]:
+    """Likewise, with bundles taken apart, and with the values of its parameters."""
+    primitive, named = _arguments(function, args, kwargs)
+    return primitive, *primitive.sort(primitive.flatten(named) if isinstance(primitive, Composite) else named)
+
+
 def _arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Primitive, dict[str, Any]]:
     primitive = PRIMITIVES.get(function) if inspect.isfunction(function) else None
     if primitive is None:
@@ -159,7 +165,6 @@ def _arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 def plan(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     """Check, choose and compile the call `function(*args, **kwargs)`, but run nothing."""
     primitive, named = _arguments(function, args, kwargs)
-    if isinstance(primitive, Composite):
-        return CompositePlan(primitive, named)
-    kinds = primitive.arrays, primitive.options, primitive.parameters
-    return Plan(primitive, *(tuple(map(named.get, names)) for names in kinds))
+    return (
+        CompositePlan(primitive, named) if isinstance(primitive, Composite) else Plan(primitive, *primitive.sort(named))
+    )

@@ -1,5 +1,6 @@
 """A primitive and its plan cache: the path from a call's raw arguments to a Runner."""
 
+import contextlib
 import itertools
 import sys
 from collections import OrderedDict
@@ -12,10 +13,12 @@ import numpy as np
 from dnnkit.core import checks, foreign, settings
 from dnnkit.core.arrays import assign, describe, signatures, to_numpy
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.forking import import_module
 from dnnkit.core.spec import ArraySpec
-from dnnkit.dispatch.algorithm import Algorithm, Kernel, OpenKernel, Problem
-from dnnkit.dispatch.choose import choose
+from dnnkit.dispatch.algorithm import Algorithm, Candidate, Kernel, OpenKernel, Problem
+from dnnkit.dispatch.choose import Offer, still_offered, survey
 from dnnkit.dispatch.runner import Allocating, Runner, Writing, check_output
+from dnnkit.dispatch.tuning import location
 from dnnkit.dispatch.verify import Expectation
 
 MOST_PLANS = 512  # for each primitive; the oldest goes first
@@ -23,6 +26,7 @@ MOST_PLANS = 512  # for each primitive; the oldest goes first
 PRIMITIVES: dict[Callable[..., Any], "Primitive"] = {}  # by their public functions
 
 _chosen_settings = settings.chosen.get
+_logged: set[str] = set()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -32,6 +36,7 @@ class Primitive:
     options: tuple[str, ...]  # the names of the others, "algorithm" last
     parameters: tuple[str, ...] = ()  # the names of numbers, or short arrays of them, that reach kernels at run time
     may_be_out: tuple[str, ...]  # the arrays that `out` may be exactly
+    updated: tuple[str, ...] = ()  # the arrays that it changes in place, which takes a Composite
     parse: Callable[..., Problem]  # takes by name an ArraySpec or None for each array, and the options
     reference: Callable[..., Any]  # takes the problem, the arrays as NumPy's, then any checked parameters
     # Takes the problem, a list of those arrays, the checked parameters or None, and the effort to spend on samples.
@@ -60,12 +65,19 @@ class Primitive:
         else:
             return (runner.bound(self.parameters, values) if values else runner).run(arrays)
         native = self.adopt(arrays)
-        return self.hand_back(self.bind(self.runner(native, options), values).run(native), arrays)
+        return self.hand_back(self.bind(self.runner(native, options, values), values).run(native), arrays)
+
+    def sort(self, flat: dict[str, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...], tuple[Any, ...]]:
+        get = flat.get
+        return tuple(map(get, self.arrays)), tuple(map(get, self.options)), tuple(map(get, self.parameters))
+
+    def own_name(self, name: str) -> str:
+        return self.other_names.get(name.lower(), name.lower())
 
     def algorithm_named(self, name: Any, *further: str) -> str:
         """Gives "auto", one of `further`, or an algorithm's own name, from any of its names in any letter case."""
         names = ("auto", *self.algorithm_names, *further)
-        plain = self.other_names.get(name.lower(), name.lower()) if isinstance(name, str) else None
+        plain = self.own_name(name) if isinstance(name, str) else None
         return checks.one_of("algorithm", plain if plain in names else name, names)
 
     def bind(self, runner: Runner, values: Sequence[Any]) -> Runner:
@@ -91,35 +103,55 @@ class Primitive:
         check_output(problem.out)
         return problem
 
-    def runner(self, arrays: tuple[Any, ...], options: tuple[Any, ...]) -> Runner:
+    def runner(self, arrays: tuple[Any, ...], options: tuple[Any, ...], values: tuple[Any, ...] = ()) -> Runner:
         """The cached Runner, made if need be. Unlike `call`, this copes with lists among the options."""
         try:
             frozen = tuple(map(hashable, options))
             key = (*signatures(arrays), frozen, *map(type, options), _chosen_settings())
             runner = self.runners.get(key)
         except (TypeError, AttributeError, RuntimeError):
-            return self._prepare(arrays, options)  # which names the argument at fault
+            return self._prepare(arrays, options, values)  # which names the argument at fault
         if runner is None:
-            runner = self._prepare(arrays, options)
+            runner = self._prepare(arrays, options, values)
             self.runners[key] = runner
             if len(self.runners) > MOST_PLANS:
-                self.runners.popitem(last=False)
+                with contextlib.suppress(KeyError):  # Another thread's search may have emptied it.
+                    self.runners.popitem(last=False)
         return runner
 
-    def _prepare(self, arrays: Sequence[Any], options: Sequence[Any]) -> Runner:
-        current, specs = settings.current(), self.describe(arrays)
+    def _prepare(self, arrays: Sequence[Any], options: Sequence[Any], values: tuple[Any, ...]) -> Runner:
+        specs = self.describe(arrays)
         problem = self.problem(specs, options)
         name = self.algorithm_named(options[-1], "reference")
-        if current.log:
-            print(f"dnnkit profile {problem.command_line()}", file=sys.stderr)
+        if settings.current().log:
+            _log(f"dnnkit profile {problem.command_line()}\n")
 
         if name == "reference":
             variant, kernel = "numpy", self._reference_kernel(problem)
         else:
-            name, candidate = choose(self.algorithms, name, problem, current)
-            variant = candidate.variant
-            kernel = candidate.build() if self._has_work(problem) else self._kernel_of(lambda *anything: None)
+            name, candidate = self._choose(name, problem, specs, values)
+            variant, kernel = candidate.variant, self.build(problem, candidate)
         return self._runner(problem, name, variant, kernel, arrays, specs)
+
+    def _choose(
+        self, name: str, problem: Problem, specs: dict[str, ArraySpec | None], values: tuple[Any, ...]
+    ) -> Offer:
+        """A stored winner that is still among the candidates, or else the cheapest of them."""
+        current = settings.current()
+        offers, _ = survey(self.algorithms, name, problem, current)
+        searches = current.search and name == "auto" and len(offers) > 1 and self._has_work(problem)
+        if not searches and not location.has_choices():
+            return offers[0]
+        subject = self.subject(problem, specs, values)
+        if searches:
+            import_module("dnnkit.dispatch.tuning.search").search_on_a_miss(subject, offers)
+        return still_offered(offers, subject.stored_choices()) or offers[0]
+
+    def subject(self, problem: Problem, specs: dict[str, ArraySpec | None], values: tuple[Any, ...]) -> Any:
+        return import_module("dnnkit.dispatch.tuning.subject").Subject(self, problem, specs, values, settings.current())
+
+    def build(self, problem: Problem, candidate: Candidate) -> Kernel | OpenKernel:
+        return candidate.build() if self._has_work(problem) else self._kernel_of(lambda *anything: None)
 
     def _has_work(self, problem: Any) -> bool:
         return bool(problem.out.size)
@@ -153,6 +185,13 @@ class Primitive:
                 assign(arrays[-1], result.astype(problem.out.dtype.numpy))
 
         return self._kernel_of(run)
+
+
+def _log(line: str) -> None:
+    """Calls with plans of their own, as under other settings, may still be one command."""
+    if line not in _logged:
+        _logged.add(line)
+        sys.stderr.write(line)
 
 
 def hashable(option: Any) -> Any:

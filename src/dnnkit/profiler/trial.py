@@ -46,7 +46,7 @@ class Trial:
             )
         self._workload, self._values = workload, workload.draw(np.random.default_rng(0))
         self._expectations: dict[Workload, Expectation] = {}
-        self._updated = self._values.keys() & {"out", *getattr(workload.primitive, "updated", ())}
+        self._updated = self._values.keys() & {"out", *workload.primitive.updated}
         self.arrays = {
             name: bench.empty(specs[name]) if name in self._updated else bench.place(values, specs[name])
             for name, values in self._values.items()

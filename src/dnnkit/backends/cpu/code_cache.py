@@ -6,11 +6,13 @@ It is disposable: a bad entry is a miss, and a failed write is not an error.
 import contextlib
 import hashlib
 import os
+import re
 import stat
 
 MOST_ENTRIES = 4096  # of 5 to 50 KB each; the oldest go first
 
 _SUFFIX = ".kernel"
+_NAMES = r"([0-9a-f]{64}|tmp\w{8})\.kernel"
 _DIGEST_BYTES = 32
 
 
@@ -43,14 +45,22 @@ def write(description: str, payload: bytes) -> None:
         with open(handle, "wb") as file:
             file.write(_digest(key + payload) + payload)
         os.replace(unfinished, os.path.join(where, key.hex() + _SUFFIX))
-        _trim(where)
+        _trim()
 
 
-def _trim(where: str) -> None:
-    entries = [entry for entry in os.scandir(where) if entry.name.endswith(_SUFFIX)]
-    if len(entries) > MOST_ENTRIES:
-        entries.sort(key=lambda entry: entry.stat().st_mtime)
-        for entry in entries[: len(entries) - MOST_ENTRIES * 3 // 4]:
+def entries() -> list[os.DirEntry[str]]:
+    """Only files with the names that `write` gives, finished or not."""
+    try:
+        return [entry for entry in os.scandir(folder()) if re.fullmatch(_NAMES, entry.name) and entry.is_file()]
+    except OSError:
+        return []
+
+
+def _trim() -> None:
+    found = entries()
+    if len(found) > MOST_ENTRIES:
+        found.sort(key=lambda entry: entry.stat().st_mtime)
+        for entry in found[: len(found) - MOST_ENTRIES * 3 // 4]:
             os.remove(entry)
 
 

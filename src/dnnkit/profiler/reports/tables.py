@@ -67,9 +67,9 @@ class TableReport:
                 Column("algorithm", [marked(row) for row in rows], numeric=False),
                 Column("variant", [row.variant or "" for row in rows], numeric=False, spare=4),
                 Column("status", ["" if all_timed else row.status for row in rows], numeric=False),
-                _microseconds("device us" if on_gpu else "median us", (row.seconds for row in rows)),
+                microseconds("device us" if on_gpu else "median us", (row.seconds for row in rows)),
                 figures("+-", "{:.0%}".format, (row.spread for row in rows)),
-                _microseconds("launch", (row.launch_seconds for row in rows)),
+                microseconds("launch", (row.launch_seconds for row in rows)),
                 figures(self._unit or "", _rate, (row.gflops for row in rows)),
                 figures("GB/s", _rate, (row.gbytes_per_second for row in rows)),
                 figures("roof" if self._unit else "of copy", "{:.0%}".format, (row.roofline for row in rows)),
@@ -92,8 +92,8 @@ class TableReport:
         self._terminal.table(
             [
                 *self._layer_columns(rows),
-                _microseconds("dnnkit us", (row.seconds for row in rows)),
-                *(_microseconds(peer, [peer_seconds(row, peer) for row in rows]) for peer in peers),
+                microseconds("dnnkit us", (row.seconds for row in rows)),
+                *(microseconds(peer, [peer_seconds(row, peer) for row in rows]) for peer in peers),
                 figures("ratio", "{:.2f}x".format, (row.ratio for row in rows)),
                 figures("over fbgemm", "{:.2f}x".format, (row.fbgemm_ratio for row in rows)),
                 Column("fastest peer", [_fastest_peer(row) for row in rows], numeric=False, spare=1),
@@ -189,7 +189,7 @@ def figures(heading: str, spell: Callable[[float], str], values: Iterable[float 
     return Column(heading, ["" if value is None else spell(value) for value in values], spare=spare)
 
 
-def _microseconds(heading: str, seconds: Iterable[float | None]) -> Column:
+def microseconds(heading: str, seconds: Iterable[float | None]) -> Column:
     return figures(heading, lambda value: f"{value * 1e6:,.{0 if value >= 1e-2 else 1}f}", seconds)
 
 

@@ -1,0 +1,59 @@
+"""What `dnnkit profile` and `dnnkit tune` share: a subcommand for each primitive and for each suite."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import typer
+
+from dnnkit.cli import primitive_commands, suite_commands
+from dnnkit.core import settings
+from dnnkit.profiler.workload import Layer
+
+Run = Callable[[str, list[Layer], Any], int]  # takes a title, the layers and the options, and gives the exit status
+
+
+def layer_app(name: str, summary: str, run: Run, options: type | None = None) -> typer.Typer:
+    """`options` replaces the class that each subcommand has for its parameter of that name."""
+    app = typer.Typer()
+
+    @app.callback(invoke_without_command=True, help=summary)
+    def without_subcommand(context: typer.Context) -> None:
+        if context.invoked_subcommand is None:
+            names = ", ".join(str(command.name) for command in app.registered_commands)
+            context.fail(f"{name} needs a primitive or a suite: {names}")
+
+    for make_layers in primitive_commands.COMMANDS:
+        app.command(make_layers.__name__, rich_help_panel="Primitives")(_command(make_layers, run, options))
+    for suite, (description, make_layers) in suite_commands.COMMANDS.items():
+        app.command(suite, help=f"{description}.", rich_help_panel="Suites")(_command(make_layers, run, options))
+    return app
+
+
+def _command(make_layers: Callable[..., list[Layer]], run: Run, options: type | None) -> Callable[..., int]:
+    """A parameter that is a dataclass, as `options` is, stands for its fields."""
+    own = inspect.signature(make_layers).parameters.values()
+    groups: dict[str, Any] = {
+        parameter.name: parameter.annotation for parameter in own if is_dataclass(parameter.annotation)
+    }
+    groups["options"] = options or groups["options"]
+
+    @functools.wraps(make_layers)
+    def command(context: typer.Context, **arguments: Any) -> int:
+        given = {
+            name: group(**{field.name: arguments.pop(field.name) for field in fields(group)})
+            for name, group in groups.items()
+        }
+        with settings.config(threads=given["options"].threads or settings.current().threads):
+            return run(str(context.info_name), make_layers(**given, **arguments), given["options"])
+
+    parameters = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)]
+    for parameter in own:
+        group = groups.get(parameter.name)
+        parameters += inspect.signature(group).parameters.values() if group else [parameter]
+    parameters.sort(key=lambda parameter: parameter.default is not parameter.empty)  # required ones first
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command

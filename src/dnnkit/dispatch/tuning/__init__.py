@@ -1,0 +1,1 @@
+"""Timed search, and the store that keeps its winners."""

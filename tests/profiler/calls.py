@@ -1,0 +1,76 @@
+"""A small call of every primitive, and some that differ from it in kind."""
+
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+import dnnkit as dk
+
+
+class Call(NamedTuple):
+    function: Any
+    args: tuple
+    kwargs: dict
+
+
+def call(function, *args, **kwargs):
+    return Call(function, args, kwargs)
+
+
+def real(*shape, dtype=np.float32):
+    return np.random.default_rng(len(shape)).uniform(0.5, 1.5, shape).astype(dtype)
+
+
+def codes(*shape, dtype=np.uint8):
+    return np.random.default_rng(0).integers(0, 100, shape).astype(dtype)
+
+
+def saved(x, **options):
+    return dk.batch_norm_training(x, real(8), real(8), algorithm="reference", **options)[1]
+
+
+X, W, DY = dk.channels_last(real(2, 8, 6, 6)), real(4, 8, 3, 3), dk.channels_last(real(2, 4, 4, 4))
+HALF = X.astype(np.float16)
+SCALES = {"x_scale": 0.02, "x_zero_point": 3, "w_scale": 0.001, "y_scale": 0.1, "y_zero_point": 128}
+UP = {"stride": 2, "padding": 1, "output_padding": 1}
+
+CALLS = {
+    "conv": call(dk.conv, X, dk.pack(W), real(4), activation="gelu"),
+    "conv_on_views": call(
+        dk.conv, X[:, :, ::-1], np.broadcast_to(W[:1], W.shape), out=real(2, 9, 4, 4)[:, 1:5], blend=(2, 0.5)
+    ),
+    "conv_of_no_images": call(dk.conv, X[:0], W, padding="same", stride=2, padding_mode="reflect"),
+    "conv_backward_data": call(dk.conv_backward_data, DY, W, X.shape),
+    "conv_backward_weights": call(dk.conv_backward_weights, DY, X, W.shape),
+    "conv_backward_weights_in_float32": call(
+        dk.conv_backward_weights, DY.astype(np.float16), HALF, W.shape, out=real(*W.shape), blend=(1, 1)
+    ),
+    "conv_backward_bias": call(dk.conv_backward_bias, DY),
+    "conv_transpose": call(dk.conv_transpose, DY, W, real(8), **UP),
+    "conv_transpose_same": call(dk.conv_transpose, real(1, 4, 5), real(4, 2, 1), stride=3, padding="same"),
+    "conv_transpose_backward_data": call(dk.conv_transpose_backward_data, real(2, 8, 8, 8), W, **UP),
+    "conv_transpose_backward_weights": call(dk.conv_transpose_backward_weights, real(2, 8, 8, 8), DY, W.shape, **UP),
+    "integer_conv": call(dk.integer_conv, codes(2, 8, 6, 6), codes(4, 8, 3, 3, dtype=np.int8), x_zero_point=3),
+    "quantized_conv": call(
+        dk.quantized_conv,
+        *(codes(2, 8, 6, 6), dk.pack(codes(4, 8, 3, 3, dtype=np.int8), outlier_bits=5), codes(4, dtype=np.int32)),
+        **SCALES,
+        accumulate="int16",
+        activation="silu",
+    ),
+    "quantized_matmul": call(dk.quantized_matmul, codes(2, 5, 16), codes(16, 8, dtype=np.int8), **SCALES),
+    "quantize": call(dk.quantize, X, real(8) / 50, 3, "int8", axis=1),
+    "dequantize": call(dk.dequantize, codes(), 0.5, 3),
+    "im2col": call(dk.im2col, X.astype(ml_dtypes.bfloat16), 3, padding=1, pad_value=2.0),
+    "col2im": call(dk.col2im, real(2, 72, 16), X.shape, 3, order="unfold"),
+    "batch_norm": call(dk.batch_norm, X, real(8), real(8), mean=real(8), variance=real(8)),
+    "batch_norm_training": call(
+        dk.batch_norm_training, X, running_mean=real(8), running_variance=real(8), activation="relu", out=X.copy("K")
+    ),
+    "batch_norm_training_in_parts": call(dk.batch_norm_training, X, statistics=(real(8), real(8), 500)),
+    "batch_norm_backward": call(dk.batch_norm_backward, X, X, real(8), saved(X, activation="relu", residual=X)),
+    "batch_norm_backward_recomputed": call(dk.batch_norm_backward, X, HALF),
+    "batch_norm_statistics": call(dk.batch_norm_statistics, X, axes=(0, 1)),
+    "batch_norm_backward_sums": call(dk.batch_norm_backward_sums, X, X, saved(X, activation="silu")),
+}
