@@ -65,7 +65,13 @@ def test_right_kernels_pass_on_samples_of_a_large_result(store, function, args, 
     assert dk.find(function, *args, **kwargs)[0].seconds > 0
 
 
-@pytest.mark.parametrize("name", [name for name in CALLS if name not in ("conv_of_no_images",)])
+def test_a_result_that_cancels_to_nothing_is_not_taken_for_wrong(store):
+    x = real(2, 3, 4, 5)
+
+    assert dk.find(dk.batch_norm_backward, np.broadcast_to(np.float32(1), x.shape), x)[0].seconds > 0
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name != "conv_of_no_images"])
 def test_a_kernel_that_does_nothing_never_wins(store, monkeypatch, name):
     function, args, kwargs = CALLS[name]
     idle = Kernel(lambda arrays, at: None, 0)

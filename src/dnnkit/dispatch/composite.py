@@ -51,6 +51,13 @@ class Composite(Primitive):
                 raise InvalidArgument(f"{name} is an immutable {type(array).__module__} array, and cannot be updated")
         return super().adopt(arrays)
 
+    def problem(self, specs: dict[str, ArraySpec | None], options: Sequence[Any]) -> Problem:
+        problem = super().problem(specs, options)
+        for name in self.updated:
+            if (spec := specs[name]) and overlaps_itself(spec):
+                raise InvalidArgument(f"{name} may overlap itself: it has strides {spec.strides} in bytes")
+        return problem
+
     def hand_back(self, result: Outcome, arrays: Sequence[Any]) -> Outcome:
         foreign.finish_with(arrays, result.results["out"])
         given = {} if arrays[-1] is None else {"out": arrays[-1]}
@@ -102,9 +109,6 @@ class _Several(Runner):
 
         present = [(place, name, spec) for place, (name, spec) in enumerate(specs.items()) if spec is not None]
         written = [each for each in present if each[1] in (*primitive.updated, "out")]
-        for _, name, spec in written:
-            if overlaps_itself(spec):
-                raise InvalidArgument(f"{name} may overlap itself: it has strides {spec.strides} in bytes")
         self._tensors = [place for place, _, _ in written if is_tensor(arrays[place])]
         self._ndarrays = [(place, name) for place, name, _ in written if place not in self._tensors]
         # For each written array and each other one, the distances at which their spans meet.

@@ -32,6 +32,7 @@ class Expectation:
     values: np.ndarray  # what `result[index]` should hold
     others: Mapping[str, "Expectation"] = field(default_factory=dict)  # for the call's other results
     tolerance: float | None = None  # of a float's relative error or an integer's steps, if not that of the type
+    least_norm: float = 0  # what the error is relative to, if the values cancel to less
 
     def judge(self, result: Any, tolerance: float) -> Verdict:
         """Floats start as NaN, and all of `result` is searched for one, so a missed store shows wherever it is."""
@@ -39,7 +40,7 @@ class Expectation:
             return Verdict(None, "the result holds NaN, so some of it is wrong or was never written")
         found, expected = to_numpy(result[self.index]), self.values.astype(np.float64)
         difference = found.astype(np.float64) - expected
-        error = float(np.linalg.norm(difference) / (np.linalg.norm(expected) or 1))
+        error = float(np.linalg.norm(difference) / (max(float(np.linalg.norm(expected)), self.least_norm) or 1))
         if not math.isfinite(error):
             return Verdict(None, "the result holds an infinity")
         if found.dtype.kind in "iu":

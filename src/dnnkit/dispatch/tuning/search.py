@@ -1,7 +1,8 @@
 """The timed search. Compiling is most of its cost, so the cost models decide what is worth a try.
 
-It tries the model's choice, any stored one, and the likeliest variant of each algorithm. Other variants follow, the
-most promising first, while time remains. The front runners then take turns, so that noise hits them alike.
+It tries the model's choice, any stored one, and the likeliest variant of each algorithm that is close or quick. The
+rest follow, the most promising first, while time remains. The front runners then take turns, so that noise hits
+them alike.
 """
 
 import math
@@ -40,7 +41,7 @@ _searching = threading.RLock()  # Two searches at once would spoil each other's 
 os.register_at_fork(after_in_child=_searching._at_fork_reinit)  # type: ignore[attr-defined]
 
 
-@dataclass
+@dataclass(eq=False)
 class _Entrant:
     offer: Offer
     call: Callable[[], None] | None = None
@@ -71,23 +72,21 @@ class _Search:
     def __init__(self, subject: Subject, offers: Sequence[Offer], seconds: float) -> None:
         self._deadline, self._final_seconds = time.perf_counter() + seconds, FINAL_SHARE * seconds
         self._subject, self._scratch = subject, Scratch(subject)
-        self._longest_build = 0.0
+        self._build_seconds: list[float] = []
         distinct: dict[tuple[str, str], _Entrant] = {}
         for offer in offers:
             distinct.setdefault((offer.algorithm, offer.candidate.variant), _Entrant(offer))
         self.entrants = list(distinct.values())
 
     def run(self, stored: Offer | None) -> None:
-        waiting = list(self.entrants)
+        incumbents = [each for each in self.entrants if each is self.entrants[0] or each.offer is stored]
+        for entrant in incumbents:
+            self._try(entrant)
+        waiting = [each for each in self.entrants if each not in incumbents]
         while waiting:
-            timed = {each.offer.algorithm for each in self._timed}
-            entrant = min(
-                waiting,
-                key=lambda each: (each.offer is not stored, each.offer.algorithm in timed, self._expected(each)),
-            )
+            entrant = min(waiting, key=lambda each: (not self._is_due(each), self._expected(each)))
             waiting.remove(entrant)
-            if self._timed and entrant is not self.entrants[0]:
-                entrant.why_not = self._why_skip(entrant, leads=entrant.offer.algorithm not in timed)
+            entrant.why_not = None if self._is_due(entrant) else self._why_skip(entrant)
             if entrant.why_not is None:
                 self._try(entrant)
         self._final()
@@ -103,15 +102,24 @@ class _Search:
         like = like or next(iter(known), None)
         return entrant.estimate * (like.seconds / like.estimate if like else 1)
 
-    def _why_skip(self, entrant: _Entrant, *, leads: bool) -> str | None:
+    def _leads(self, entrant: _Entrant) -> bool:
+        return all(each.offer.algorithm != entrant.offer.algorithm for each in self._timed)
+
+    def _is_due(self, entrant: _Entrant) -> bool:
+        """Whether it is tried even when time is up."""
+        timed = self._timed
+        return not timed or (
+            self._leads(entrant) and self._expected(entrant) <= max(CLOSE * timed[0].seconds, CHEAP_CALL)
+        )
+
+    def _why_skip(self, entrant: _Entrant) -> str | None:
         expected = self._expected(entrant)
         behind = expected / max(self._timed[0].seconds, INSTANT)
-        if leads and (behind <= CLOSE or expected <= CHEAP_CALL):
-            return None
-        if behind > (HOPELESS_ALGORITHM if leads else HOPELESS_VARIANT):
+        if behind > (HOPELESS_ALGORITHM if self._leads(entrant) else HOPELESS_VARIANT):
             how_far = f"{behind:.1f} times" if behind < math.inf else "far"
             return f"was not tried: the cost model puts it {how_far} behind"
-        if time.perf_counter() + self._longest_build + 3 * expected > self._deadline - self._final_seconds:
+        build = max(self._build_seconds[1:] or self._build_seconds)  # The first also loaded the compiler.
+        if time.perf_counter() + build + 3 * expected > self._deadline - self._final_seconds:
             return "was not tried: the search's time was up"
         return None
 
@@ -119,7 +127,7 @@ class _Search:
         subject, start = self._subject, time.perf_counter()
         try:
             kernel = subject.primitive.build(subject.problem, entrant.offer.candidate)
-            self._longest_build = max(self._longest_build, time.perf_counter() - start)
+            self._build_seconds.append(time.perf_counter() - start)
             entrant.workspace_bytes, call = kernel.workspace_bytes, self._scratch.bind(kernel)
             fault, first = self._scratch.check(call)
         except _out_of_memory(Unsupported) as refusal:

@@ -30,9 +30,11 @@ def expect(problem: BatchNormProblem, arrays: Sequence[Any], numbers: Numbers, e
         inputs["mask"] = given["mask"][bits // 8] >> bits % 8 & 1
     solved = reference.solve(problem, inputs, numbers)
     written = solved.keys() & {*problem.result_roles, *given} - set(_ROUNDING_DECIDES)
-    others = {role: Expectation(part_of(role), solved[role]) for role in written}
+    # Against the batch's own statistics, a dy that is the same everywhere has no gradient at all.
+    terms = float(np.linalg.norm(inputs["dy"].astype(np.float64))) if "dy" in inputs and problem.measures else 0
+    others = {role: Expectation(part_of(role), solved[role], least_norm=terms) for role in written}
     steps = 1 if problem.out.dtype.is_integer else None
-    return Expectation(part_of(problem.out_role), solved[problem.out_role], others, steps)
+    return Expectation(part_of(problem.out_role), solved[problem.out_role], others, steps, terms)
 
 
 def some_channels(
