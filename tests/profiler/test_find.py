@@ -83,6 +83,14 @@ def test_hopeless_candidates_are_not_compiled(script):
     assert found[2].why_not == "was not tried: the cost model puts it 50.0 times behind"
 
 
+def test_an_untried_algorithm_goes_before_a_variant_that_looks_a_little_faster(script):
+    script.install(Tile("direct", "first", 1, 1), Tile("direct", "second", 1.1, 1), Tile("gemm", "other", 1.8, 1))
+
+    dk.find(dk.conv, X, W)
+
+    assert script.built == ["first", "other", "second"]
+
+
 def test_without_time_it_tries_only_each_algorithm_and_the_stored_winner(script):
     script.install(*USUAL[:2], Tile("direct", "third", 1.15e-3, 3.5e-3), replace(USUAL[2], seconds=1))
     dk.find(dk.conv, X, W)

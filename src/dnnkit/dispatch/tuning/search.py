@@ -33,6 +33,7 @@ CHEAP_CALL = 0.01  # An algorithm that is expected to take less is tried, howeve
 CLOSE = 1.3  # up to which an algorithm is tried even when time is up, and stays in the final rounds
 HOPELESS_ALGORITHM = 6
 HOPELESS_VARIANT = 2
+HEAD_START = 2  # for an algorithm that is yet untried: the models err more between algorithms than between tiles
 
 FINAL_ROUNDS = 5
 FINAL_SHARE = 0.15  # of the time allowed
@@ -84,7 +85,7 @@ class _Search:
             self._try(entrant)
         waiting = [each for each in self.entrants if each not in incumbents]
         while waiting:
-            entrant = min(waiting, key=lambda each: (not self._is_due(each), self._expected(each)))
+            entrant = min(waiting, key=self._place_in_line)
             waiting.remove(entrant)
             entrant.why_not = None if self._is_due(entrant) else self._why_skip(entrant)
             if entrant.why_not is None:
@@ -111,6 +112,9 @@ class _Search:
         return not timed or (
             self._leads(entrant) and self._expected(entrant) <= max(CLOSE * timed[0].seconds, CHEAP_CALL)
         )
+
+    def _place_in_line(self, entrant: _Entrant) -> tuple[bool, float]:
+        return not self._is_due(entrant), self._expected(entrant) / (HEAD_START if self._leads(entrant) else 1)
 
     def _why_skip(self, entrant: _Entrant) -> str | None:
         expected = self._expected(entrant)
