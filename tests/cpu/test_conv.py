@@ -9,7 +9,15 @@ from hypothesis import strategies as st
 
 import dnnkit as dk
 from tests.conv_cases import BASE, CASES, DEPTHWISE, GROUPS_OF_4, check, on_cpu, random_cases
-from tests.cpu.variants import ISAS, candidates_of, cheapest_of_each_algorithm, check_variants, results_of_variants
+from tests.cpu.variants import (
+    ISAS,
+    candidates_of,
+    cheapest_of_each_algorithm,
+    check_variants,
+    one_of_each_kind,
+    results_of_variants,
+    without_transforms,
+)
 
 # Large enough for several boxes, batches, slabs or segments, with a short one last.
 LARGE = {
@@ -29,12 +37,6 @@ LARGE = {
     "many_depthwise_rows": DEPTHWISE.but(x=(2, 32, 45, 301), residual="out"),
     "depthwise_wide_window": DEPTHWISE.but(x=(1, 32, 20, 20), w=(32, 1, 13, 13), padding=6),
 }
-
-
-def one_of_each_kind(names):
-    """Tiles that differ only in their size share their code, so the cheapest stands for them."""
-    kinds = {(name[0], *(w for w in name[1].split() if not w[0].isdigit())): name for name in reversed(names)}
-    return list(kinds.values())
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -61,8 +63,9 @@ def test_nothing_before_an_array_is_touched(name):
 @pytest.mark.parametrize("isa", ISAS[:-1])
 @pytest.mark.parametrize("name", CASES)
 def test_other_instruction_sets(name, isa):
+    own_code = ("direct", "winograd", *["fft"] * ("odd" in name or "tail" in name))
     with dk.config(max_isa=isa):
-        check_variants(CASES[name], lambda names: [n for n in cheapest_of_each_algorithm(names) if "gemm" not in n[0]])
+        check_variants(CASES[name], lambda names: [n for n in cheapest_of_each_algorithm(names) if n[0] in own_code])
 
 
 @given(random_cases(), st.sampled_from(ISAS), st.integers(1, 3), st.randoms())
@@ -81,9 +84,10 @@ def test_which_algorithms_accept_each_case(name):
         dk.conv(*args, **kwargs)
 
     check(case, run)
-    plain = all(np.all(np.ravel(case.options.get(option, 1))[-2:] == 1) for option in ("stride", "dilation"))
-    three_by_three = len(case.w) > 3 and case.w[-2:] == (3, 3)
-    assert offered == {"direct", "implicit_gemm"} | ({"winograd"} if plain and three_by_three else set())
+    moving = 2 if len(case.w) > 3 and case.w[-2] > 1 else 1
+    plain = all(np.all(np.ravel(case.options.get(option, 1))[-moving:] == 1) for option in ("stride", "dilation"))
+    transforms = {"winograd": plain and set(case.w[-moving:]) == {3}, "fft": max(case.w[2:]) > 1}
+    assert offered == {"direct", "implicit_gemm", "gemm", *(name for name in transforms if transforms[name])}
 
 
 @pytest.mark.parametrize("name", ["many_rows", "deep_with_tails", "many_groups", "many_depthwise_rows"])
@@ -106,7 +110,7 @@ def test_nan_and_infinity_reach_only_the_outputs_that_read_them(groups):
     x[0, 1, 4, 4], x[1, -1, 0, 10], x[1, 0, 7, 1], w[3, 0, 0, 0] = np.nan, np.inf, -np.inf, np.inf
     options = {"padding": 1, "stride": (1, 2), "groups": groups}
     expected = dk.conv(x, w, **options, algorithm="reference")
-    for name, y in results_of_variants(x, w, **options).items():
+    for name, y in results_of_variants(x, w, **options, pick=without_transforms).items():
         np.testing.assert_array_equal(y, expected, err_msg=str(name))
 
 

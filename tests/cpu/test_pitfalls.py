@@ -20,7 +20,7 @@ each_grouping = pytest.mark.parametrize("groups", [1, 4, 16])
 
 def assert_every_variant_gives(expected, *arrays, **options):
     for name, y in results_of_variants(*arrays, pick=one_of_each_kind, **options).items():
-        slack = 1e-5 * np.abs(expected).max() if name[0] == "winograd" else 0
+        slack = 1e-5 * np.abs(expected).max() if name[0] in ("winograd", "fft") else 0
         assert_allclose(y.ravel(), np.ravel(expected), rtol=0, atol=slack, err_msg=str(name))
 
 

@@ -7,7 +7,7 @@ import dnnkit as dk
 from dnnkit.backends.cpu import memory
 from tests.conv_cases import BASE, CASES, check
 
-each_algorithm = pytest.mark.parametrize("algorithm", ["direct", "implicit_gemm", "winograd"])
+each_algorithm = pytest.mark.parametrize("algorithm", ["direct", "implicit_gemm", "gemm", "winograd", "fft"])
 
 
 @each_algorithm

@@ -1,5 +1,7 @@
 """Running every tile variant of a call, and not only the one that the cost model picks."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,6 @@ from dnnkit.backends.cpu import targets
 from dnnkit.core import settings
 from dnnkit.core.arrays import addresses
 from dnnkit.dispatch.plan import bind
-from dnnkit.ops.conv.algorithms import ALGORITHMS
 from tests.conv_cases import check
 
 ISAS = [target.name for target in targets.available() if not target.byte_dot]
@@ -16,11 +17,11 @@ INTEGER_ISAS = [target.name for target in targets.available() if not target.bflo
 each_isa = pytest.mark.parametrize("isa", [name for name in ISAS if not name.endswith("bf16")])
 
 
-def candidates_of(*args, **kwargs):
-    """{(algorithm, variant): candidate} for that call of dk.conv, cheapest first, and its arrays."""
-    primitive, arrays, options = bind(dk.conv, *args, **kwargs)
+def candidates_of(*args, function=dk.conv, **kwargs):
+    """{(algorithm, variant): candidate} for that call, cheapest first, and its arrays."""
+    primitive, arrays, options = bind(function, *args, **kwargs)
     problem, current = primitive.problem(primitive.describe(arrays), options), settings.current()
-    able = [each for each in ALGORITHMS if each.device == "cpu" and not each.why_not(problem, current)]
+    able = [each for each in primitive.algorithms if each.device == "cpu" and not each.why_not(problem, current)]
     found = [((each.name, c.variant), c) for each in able for c in each.candidates(problem, current)]
     return dict(sorted(found, key=lambda pair: pair[1].seconds)), arrays
 
@@ -34,29 +35,42 @@ def cheapest_of_each_algorithm(names):
     return list({algorithm: (algorithm, variant) for algorithm, variant in reversed(names)}.values())
 
 
-def check_variants(case, pick=list, **options):
+def one_of_each_kind(names):
+    """Tiles that differ only in their size share their code, so the cheapest stands for them."""
+    kinds = {(name[0], *(w for w in name[1].split() if not w[0].isdigit())): name for name in reversed(names)}
+    return list(kinds.values())
+
+
+def without_transforms(names):
+    return [name for name in names if name[0] not in ("winograd", "fft")]
+
+
+def check_variants(case, pick=list, check=check, **options):
     """Check the variants that `pick` takes from the list of all, and give their names."""
     names = []
 
-    def list_variants(*args, **kwargs):
-        names.extend(pick(list(candidates_of(*args, **kwargs)[0])))
-        run_variant(names[0], *args, **kwargs)
+    def run_named(name, *args, **kwargs):
+        if callable(args[0]):  # the checks of gradients say what they call
+            kwargs["function"], *args = args
+        if name is None:
+            names.extend(pick(list(candidates_of(*args, **kwargs)[0])))
+        run_variant(name or names[0], *args, **kwargs)
 
-    check(case, list_variants, **options)
+    check(case, functools.partial(run_named, None), **options)
     for name in names[1:]:
         try:
-            check(case, lambda *args, name=name, **kwargs: run_variant(name, *args, **kwargs), **options)
+            check(case, functools.partial(run_named, name), **options)
         except AssertionError as error:
             error.add_note(f"in the variant {name}")
             raise
     return names
 
 
-def results_of_variants(x, w, bias=None, *, pick=list, **options):
+def results_of_variants(x, *args, function=dk.conv, pick=list, **options):
     """{(algorithm, variant): result}, each written into a NaN-filled output."""
-    shape, results = dk.plan(dk.conv, x, w, algorithm="reference", **options).output_shape, {}
-    for name in pick(list(candidates_of(x, w, bias, out=_blank(shape, x), **options)[0])):
-        run_variant(name, x, w, bias, out=results.setdefault(name, _blank(shape, x)), **options)
+    shape, results = dk.plan(function, x, *args, algorithm="reference", **options).output_shape, {}
+    for name in pick(list(candidates_of(x, *args, function=function, out=_blank(shape, x), **options)[0])):
+        run_variant(name, x, *args, function=function, out=results.setdefault(name, _blank(shape, x)), **options)
     return results
 
 

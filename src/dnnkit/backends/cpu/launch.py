@@ -4,7 +4,7 @@ import copy
 import ctypes
 import functools
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from dnnkit.backends.cpu import code, scheduler, threads
@@ -25,6 +25,8 @@ class Work(NamedTuple):
     scratch: Mapping[str, int]  # the bytes of each region, for one thread
     shared_bytes: int = 0  # a multiple of the cache line
     before: "Work | None" = None  # a stage that must end first; it shares the arguments and the memory
+    rounds: int = 1  # how often the stages run in turn. The argument "round" counts them.
+    kept: object = None  # whatever the arguments point into
 
     @property
     def scratch_bytes(self) -> int:
@@ -41,6 +43,17 @@ def _native_launch() -> Callable[[bytes, bytes], None]:
     return ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)(threads.native().functions["launch"])
 
 
+class _Rounds:
+    """There may be very many, so their jobs are made as they are needed."""
+
+    def __init__(self, count: int, jobs: Callable[[int], list[bytes]]) -> None:
+        self._count, self._jobs = count, jobs
+
+    def __iter__(self) -> Iterator[bytes]:
+        for index in range(self._count):
+            yield from self._jobs(index)
+
+
 class Launch:
     """A call changes nothing in it, so any number of threads may run it at once."""
 
@@ -53,7 +66,7 @@ class Launch:
         self.scratch_bytes = work.shared_bytes + self._threads * work.scratch_bytes
         threads.prepare(self._threads)
 
-        self._arguments, offset = dict(work.arguments), work.shared_bytes
+        self._arguments, offset = {**work.arguments, "round": 0}, work.shared_bytes
         for name, size in work.scratch.items():
             self._arguments[f"scratch.{name}"] = offset
             offset += round_up(size, CACHE_LINE)
@@ -71,10 +84,15 @@ class Launch:
                 pool=ctypes.addressof(threads.pool),
             )
             self._stages.append((loaded, bytes(header)))
+        self._rounds, self._kept = work.rounds, work.kept
         self._jobs = self._jobs_with({})
-        self._kept: object = None
 
-    def _jobs_with(self, changes: Mapping[str, float]) -> list[bytes]:
+    def _jobs_with(self, changes: Mapping[str, float]) -> Iterable[bytes]:
+        if self._rounds > 1:
+            return _Rounds(self._rounds, lambda index: self._one_round({**changes, "round": index}))
+        return self._one_round(changes)
+
+    def _one_round(self, changes: Mapping[str, float]) -> list[bytes]:
         jobs = []
         for loaded, header in self._stages:
             values = [changes[name] if name in changes else self._arguments[name] for name in loaded.arguments]
@@ -84,7 +102,7 @@ class Launch:
     def changed(self, arguments: Mapping[str, float], *, keeping: object = None) -> "Launch":
         """A copy, with other values for some of the arguments. It keeps alive whatever they point into."""
         other = copy.copy(self)
-        other._jobs, other._kept = self._jobs_with(arguments), keeping
+        other._jobs, other._kept = self._jobs_with(arguments), (self._kept, keeping)
         return other
 
     def run(self, *addresses: int) -> None:

@@ -3,10 +3,16 @@
 import numpy as np
 
 from dnnkit.core.arrays import CACHE_LINE, numpy_address
+from dnnkit.core.integers import ceil_div
 
 MOST_KEPT_BYTES = 256 << 20  # a larger block goes back to the system after its call
 
 _HUGE_PAGE = 2 << 20
+
+
+def odd_lines(nbytes: int) -> int:
+    """A stride of at least so many bytes that visits every set of a cache."""
+    return (ceil_div(nbytes, CACHE_LINE) | 1) * CACHE_LINE
 
 
 class Block:

@@ -1,12 +1,34 @@
 """The CPU's algorithms in each direction. Their modules are imported on first use."""
 
-from dnnkit.dispatch.algorithm import Algorithm
+from dataclasses import dataclass
 
-FORWARD = (
-    Algorithm("direct", "cpu", "dnnkit.ops.conv.cpu.direct"),
-    Algorithm("implicit_gemm", "cpu", "dnnkit.ops.conv.cpu.implicit_gemm"),
-    Algorithm("winograd", "cpu", "dnnkit.ops.conv.cpu.winograd", transforms=True),
-)
-DATA_GRADIENT: tuple[Algorithm, ...] = ()
-WEIGHT_GRADIENT: tuple[Algorithm, ...] = ()
-BIAS_GRADIENT: tuple[Algorithm, ...] = ()
+from dnnkit.core.forking import import_module
+from dnnkit.core.settings import Settings
+from dnnkit.dispatch.algorithm import Algorithm, Candidate, Problem
+
+_FOLDER = "dnnkit.ops.conv.cpu"
+_NAMES = ("direct", "implicit_gemm", "gemm", "winograd", "fft")
+
+
+@dataclass(frozen=True, slots=True)
+class _Mirrored(Algorithm):
+    """`module` is that of the forward algorithm."""
+
+    def why_not(self, problem: Problem, settings: Settings) -> str | None:
+        return import_module(f"{_FOLDER}.data_gradient").why_not(self._forward(), problem, settings)
+
+    def candidates(self, problem: Problem, settings: Settings) -> list[Candidate]:
+        return import_module(f"{_FOLDER}.data_gradient").candidates(self._forward(), problem, settings)
+
+    def _forward(self) -> Algorithm:
+        return Algorithm(self.name, self.device, self.module, self.transforms)
+
+
+def _algorithms(kind: type[Algorithm], folder: str) -> tuple[Algorithm, ...]:
+    return tuple(kind(name, "cpu", f"{folder}.{name}", name in ("winograd", "fft")) for name in _NAMES)
+
+
+FORWARD = _algorithms(Algorithm, _FOLDER)
+DATA_GRADIENT = _algorithms(_Mirrored, _FOLDER)
+WEIGHT_GRADIENT = _algorithms(Algorithm, f"{_FOLDER}.weights")
+BIAS_GRADIENT = (Algorithm("direct", "cpu", f"{_FOLDER}.bias_gradient"),)

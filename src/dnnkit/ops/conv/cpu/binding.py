@@ -92,7 +92,7 @@ def _offer(
             return finish(launch, _with_plain_weights)
         packer = weights.packer(arguments, threads, settings)
         if problem.w.packed:
-            key = repr((weights, settings.flush_subnormals))  # a string keeps its hash
+            key = repr((weights, problem.w.strides, settings.flush_subnormals))  # a string keeps its hash
             return finish(launch, lambda launch: _with_kept_weights(launch, packer, weights.nbytes, key))
         return finish(launch, lambda launch: _with_fresh_weights(launch, packer, packed_bytes))
 
@@ -102,7 +102,12 @@ def _offer(
 
 
 def _with_plain_weights(launch: Launch) -> Kernel:
-    return Kernel(lambda arrays, at: launch.run(0, at[0], *addresses([unpacked(arrays[1])]), *at[2:]), 0)
+    def run(arrays: Sequence[Any], at: list[int]) -> None:
+        scratch = borrow(launch.scratch_bytes)
+        launch.run(scratch.address, at[0], *addresses([unpacked(arrays[1])]), *at[2:])
+        give_back(scratch)
+
+    return Kernel(run, launch.scratch_bytes)
 
 
 def _with_kept_weights(launch: Launch, packer: Packer, packed_bytes: int, key: str) -> Kernel:

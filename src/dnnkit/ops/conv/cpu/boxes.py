@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.core.integers import ceil_div, even_share
-from dnnkit.ops.conv.cpu.layer import DIMENSIONS
+from dnnkit.ops.conv.cpu.layer import AXES, DIMENSIONS, Layer
 
 
 class Box(NamedTuple):
@@ -23,6 +23,15 @@ class Box(NamedTuple):
         first = [place * b.argument(f"box.{name}") for place, name in zip(places, DIMENSIONS)]
         left = [b.argument(f"outputs.{name}") - start for start, name in zip(first, DIMENSIONS)]
         return cls(tuple(first), tuple(b.at_most(n, b.argument(f"box.{name}")) for n, name in zip(left, DIMENSIONS)))
+
+    def with_all_phases(self, b: KernelBuilder, layer: Layer) -> "Box":
+        """The cells of the output that these coarse outputs stand for."""
+        first, size = list(self.first), list(self.size)
+        for axis, (name, phases) in enumerate(zip(AXES, layer.phases), 1):
+            if phases.stride > 1:
+                first[axis] *= phases.stride
+                size[axis] = b.at_most(b.argument(f"cells.{name}") - first[axis], size[axis] * phases.stride)
+        return Box(tuple(first), tuple(size))
 
     @property
     def pixels(self) -> Index:

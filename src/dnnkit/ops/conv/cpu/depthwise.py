@@ -26,6 +26,7 @@ from dnnkit.ops.conv.cpu.packing import Packing
 from dnnkit.ops.conv.problem import ConvProblem
 
 MOST_TAPS = 49  # the window is unrolled
+MOST_PHASES = 16  # and so are they
 
 
 class Depthwise(NamedTuple):
@@ -46,12 +47,24 @@ class Depthwise(NamedTuple):
     @property
     def cells(self) -> list[list[int]]:
         """Along each axis, those that a tile reads, counted from its first."""
+        return [sorted({cell for cell, _, _ in uses}) for uses in self.uses]
+
+    @property
+    def uses(self) -> list[list[tuple[int, int, int]]]:
+        """Along each axis, a cell that a tile reads, a cell of the output that uses it, and the tap between them."""
         return [
-            sorted(
-                {output * window.stride + tap * window.dilation for output in range(n) for tap in range(window.taps)}
-            )
-            for n, window in zip(self.shape, self.layer.windows)
+            [
+                (output * window.stride + coarse * window.dilation, output * phases.stride + phase, tap)
+                for output, phase, tap in itertools.product(range(count), range(phases.stride), range(phases.taps))
+                if (coarse := phases.coarse_tap(phase, tap)) is not None
+            ]
+            for count, window, phases in zip(self.shape, self.layer.windows, self.layer.phases)
         ]
+
+    @property
+    def written(self) -> list[int]:
+        """The cells of the output in a tile, along each axis."""
+        return [count * phases.stride for count, phases in zip(self.shape, self.layer.phases)]
 
     def generate(self) -> Module:
         b, layer = KernelBuilder(Module(self.layer.target)), self.layer
@@ -59,7 +72,7 @@ class Depthwise(NamedTuple):
         fill_zeros(b, zeros, layer.dtype, self.slab)
         with b.tasks() as task:
             box, slab = Box.numbered(b, task // self.slabs), task % self.slabs
-            destination = Destination.of(b, layer, box, slab * self.slab, self.slab)
+            destination = Destination.of(b, layer, box.with_all_phases(b, layer), slab * self.slab, self.slab)
             images, depth, rows, columns = box.size
             with (
                 b.loop(images) as image,
@@ -67,13 +80,13 @@ class Depthwise(NamedTuple):
                 b.loop(rows, self.shape[1]) as row,
                 b.loop(columns, self.shape[2]) as column,
             ):
-                self._tile(b, destination, (image, plane, row, column), slab, zeros)
+                self._tile(b, box, destination, (image, plane, row, column), slab, zeros)
         return b.module
 
     def _tile(
-        self, b: KernelBuilder, destination: Destination, corner: tuple[Value, ...], slab: Value, zeros: Value
+        self, b: KernelBuilder, box: Box, destination: Destination, corner: tuple[Value, ...], slab: Value, zeros: Value
     ) -> None:
-        layer, box = self.layer, destination.box
+        layer = self.layer
         x = layer.tensor(b, "x").moved([box.first[0] + corner[0]], destination.first_channel)
         sources = [
             {
@@ -88,10 +101,11 @@ class Depthwise(NamedTuple):
             addresses[cell] = b.select(has_plane & has_row & has_column, x.moved([0, plane, row, column]).start, zeros)
 
         # An output beyond the box lands on the box's last one, which is stored after it.
-        outputs = sorted(itertools.product(*map(range, self.shape)), reverse=True)
+        outputs = sorted(itertools.product(*map(range, self.written)), reverse=True)
         places = []
         for output in outputs:
-            pixel = [b.at_most(first + step, size - 1) for first, step, size in zip(corner[1:], output, box.size[1:])]
+            axes = zip(corner[1:], layer.phases, output, destination.box.size[1:])
+            pixel = [b.at_most(first * phases.stride + step, size - 1) for first, phases, step, size in axes]
             places.append(destination.place([corner[0], *pixel]))
 
         def vector(channel: Index, count: int) -> None:
@@ -125,24 +139,22 @@ class Depthwise(NamedTuple):
         for cell in itertools.product(*(cells[-step:] for cells, step in zip(self.cells, steps))):
             b.prefetch(addresses[cell] + (x.strides[3] * steps[2] + offset), level=1)
         for place in places:
-            b.prefetch(out.start + place.out + (out.strides[3] * self.shape[2] + offset), level=1)
+            b.prefetch(out.start + place.out + (out.strides[3] * self.written[2] + offset), level=1)
 
     def _sums(
         self, b: KernelBuilder, addresses: dict[tuple[int, ...], Value], first: Index, channel: Index, count: int
     ) -> dict[tuple[int, ...], Value]:
         layer, type = self.layer, floats.sum_type(b, self.layer.dtype)
         weights = b.array(ARRAYS.index("w")) + (first + channel) * (layer.taps * layer.dtype.accumulator.size)
-        sums = dict.fromkeys(itertools.product(*map(range, self.shape)), layer.load_bias(b, first + channel, count))
+        sums = dict.fromkeys(itertools.product(*map(range, self.written)), layer.load_bias(b, first + channel, count))
         uses: dict[tuple[int, ...], list[tuple[tuple[int, ...], int]]] = {cell: [] for cell in addresses}
-        for output in sums:
-            for index, tap in enumerate(itertools.product(*(range(window.taps) for window in layer.windows))):
-                cell = tuple(o * w.stride + t * w.dilation for o, t, w in zip(output, tap, layer.windows))
-                uses[cell].append((output, index))
+        for cell, output, (depth, y, x) in (zip(*use) for use in itertools.product(*self.uses)):
+            uses[cell].append((output, (depth * layer.window[1] + y) * layer.window[2] + x))
         offset = channel * layer.dtype.size
         for cell, address in addresses.items():
-            x = floats.load(b, layer.dtype, address + offset, count)
+            value = floats.load(b, layer.dtype, address + offset, count)
             for output, index in uses[cell]:
-                sums[output] = b.fma(x, b.load(type, weights + index * layer.target.vector_bytes), sums[output])
+                sums[output] = b.fma(value, b.load(type, weights + index * layer.target.vector_bytes), sums[output])
         return sums
 
     # Planning
@@ -158,7 +170,11 @@ class Depthwise(NamedTuple):
 
     def cycles(self, problem: ConvProblem) -> float:
         loads = math.prod(map(len, self.cells)) / math.prod(self.shape)
-        return problem.pixels * ceil_div(self.layer.groups, self.layer.lanes) * (self.layer.taps / 2 + loads)
+        return (
+            problem.pixels
+            * ceil_div(self.layer.groups, self.layer.lanes)
+            * (self.layer.taps / 2 + loads + self.layer.phase_count - 1)
+        )
 
     def work(self, problem: ConvProblem, threads: int) -> Work:
         """Boxes are cut in whole tiles."""
@@ -174,6 +190,9 @@ class Depthwise(NamedTuple):
 def _shape(layer: Layer) -> tuple[int, ...]:
     """The sums and a few rows of weights should fit the registers. Height pays only where rows share inputs."""
     sums, rows = layer.target.registers // 4, layer.windows[1]
+    if layer.phase_count > 1:
+        outputs = max(2 * sums // layer.phase_count, 1)
+        return (1, 2, outputs // 2) if rows.taps > 1 and outputs >= 4 else (1, 1, outputs)
     if rows.taps == 1:
         return 1, 1, sums
     if sums == 8 and layer.taps <= 9 and rows.stride == rows.dilation == 1:
@@ -183,5 +202,6 @@ def _shape(layer: Layer) -> tuple[int, ...]:
 
 def kernels(layer: Layer) -> list[Depthwise]:
     is_depthwise = layer.group_inputs == layer.group_outputs == 1 and layer.groups > 1
-    applies = is_depthwise and layer.taps <= MOST_TAPS and layer.x.interleaved and not staged_arrays(layer)
+    fits = layer.taps <= MOST_TAPS and layer.phase_count <= MOST_PHASES
+    applies = is_depthwise and fits and layer.x.interleaved and not staged_arrays(layer)
     return [Depthwise(layer, _shape(layer))] if applies else []

@@ -54,6 +54,14 @@ class Destination(NamedTuple):
 
         return cls(layer, box, first_channel, tensor("out"), layer.residual and tensor("residual"))
 
+    def of_phase(self, box: Box, phase: Sequence[Index]) -> "Destination":
+        """Its cells of one phase, as the pixels of `box`, which has the coarse outputs."""
+        axes = zip(self.layer.phases, phase, self.box.size[1:])
+        size = self.box.size[0], *(phases.cells_of(*rest) if phases.stride > 1 else rest[1] for phases, *rest in axes)
+        steps = 1, *(phases.stride for phases in self.layer.phases)
+        strides = tuple(stride * step for stride, step in zip(self.out.strides, steps))
+        return self._replace(box=box._replace(size=size), out=self.out.moved([0, *phase])._replace(strides=strides))
+
     def place(self, pixel: Sequence[Index]) -> Place:
         return Place(self.out.offset(pixel), self.residual.offset(pixel) if self.residual else 0)
 

@@ -32,11 +32,8 @@ class SpreadTile(NamedTuple):
         pixels = [b.load(type, address) for address in inputs]
         for channel in range(self.step_inputs):
             w = b.load(type, weights + channel * b.target.vector_bytes)
-            order = [
-                (lane // self.group_outputs * self.step_inputs + channel) % type.lanes for lane in range(type.lanes)
-            ]
             for (total,), x in zip(sums, pixels):
-                total.set(b.fma(b.shuffle(x, order), w, total.get()))
+                total.set(b.fma(spread(b, x, self.group_outputs, self.step_inputs, channel), w, total.get()))
 
     def finish(self, b: Builder, sums: Sequence[Variable]) -> list[Value]:
         return [sums[0].get()]
@@ -71,7 +68,9 @@ class SwapTile(NamedTuple):
     def step(self, b: Builder, sums: Sums, inputs: Sequence[Value], weights: Value, vectors: int) -> None:
         type = floats.sum_type(b, self.operand)
         for swap in range(0, self.step_inputs, self.copies):
-            panel = [b.load(type, weights + (swap + copy) * b.target.vector_bytes) for copy in range(self.copies)]
+            # Loaded any earlier, the weights would push sums out of their registers.
+            size = b.target.vector_bytes
+            panel = [b.load(type, weights + (swap + copy) * size, again=True) for copy in range(self.copies)]
             for row, address in zip(sums, inputs):
                 x = _swapped(b, b.load(type, address, again=True), swap)
                 for total, w in zip(row, panel):
@@ -119,6 +118,11 @@ class GroupDotTile(NamedTuple):
 
     def step_cycles(self, rows: int, vectors: int) -> float:
         return self.swaps * max(rows * vectors / 2, 4.0) + (self.swaps - 1) * rows * 0.3
+
+
+def spread(b: Builder, x: Value, width: int, channels: int, channel: int) -> Value:
+    """`x` holds groups of so many channels. Each group's `channel` is copied to its `width` lanes."""
+    return b.shuffle(x, [(lane // width * channels + channel) % x.type.lanes for lane in range(x.type.lanes)])
 
 
 def _swapped(b: Builder, x: Value, bits: int) -> Value:

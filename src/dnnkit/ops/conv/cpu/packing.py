@@ -9,11 +9,11 @@ from typing import NamedTuple, Self
 
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Module
-from dnnkit.backends.cpu.copy import Pixels, copy_pixels, fill_zeros
+from dnnkit.backends.cpu.copy import fill_zeros
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Launch, Work, threads_for
 from dnnkit.backends.cpu.targets import Target
-from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.backends.cpu.values import Value
 from dnnkit.core.dtypes import DType
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.settings import Settings
@@ -21,44 +21,38 @@ from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.cpu import winograd_transforms
 from dnnkit.ops.conv.cpu.binding import Packer
 from dnnkit.ops.conv.cpu.blocking import Blocking
-from dnnkit.ops.conv.cpu.layer import AXES, Layer
+from dnnkit.ops.conv.cpu.layer import Layer
+from dnnkit.ops.conv.cpu.weight_reader import Panel, WeightReader
+from dnnkit.ops.conv.cpu.winograd_transforms import Tile
 
 _PIECE_BYTES = 36 << 10
-
-
-class _Panel(NamedTuple):
-    """Weights in scratch: a row of output channels for each tap and input."""
-
-    start: Value
-    tap_stride: int
-    input_stride: int
-
-    def at(self, tap: Index, input: Index) -> Value:
-        return self.start + (tap * self.tap_stride + input * self.input_stride)
 
 
 class Packing(NamedTuple):
     """Takes the arrays (w, packed). Equal ones make the same form, which `dk.pack` keeps."""
 
     target: Target
-    dtype: DType
     blocking: Blocking
-    window: tuple[int, ...]
-    innermost: str | None  # "taps" or "inputs", if those lie side by side in w
+    source: WeightReader
     segment: int  # input channels
     winograd: int  # the side of its output tile, or 0
 
     @classmethod
     def of(cls, w: ArraySpec, layer: Layer, blocking: Blocking, segment: int, winograd: int = 0) -> Self:
-        contiguous = w.strides[1:] == ArraySpec.dense(w.shape, tuple(range(len(w.shape))), w.dtype).strides[1:]
-        innermost = "taps" if contiguous else "inputs" if w.is_unit_stride(1) else None
-        window = tuple(each.taps for each in layer.windows)
-        return cls(layer.target, w.dtype, blocking._replace(rows=0), window, innermost, segment, winograd)
+        return cls(layer.target, blocking._replace(rows=0), WeightReader.of(w, layer), segment, winograd)
+
+    @property
+    def dtype(self) -> DType:
+        return self.source.dtype
+
+    @property
+    def window(self) -> tuple[int, ...]:
+        return self.source.window
 
     @property
     def taps(self) -> int:
         """As packed. Winograd has one for each point of its tile and each tap in depth, in that order."""
-        return (self.winograd + 2) ** 2 * self.window[0] if self.winograd else math.prod(self.window)
+        return Tile.of(self.winograd, self.window).points * self.window[0] if self.winograd else math.prod(self.window)
 
     @property
     def segments(self) -> int:
@@ -121,40 +115,27 @@ class Packing(NamedTuple):
             self._arrange(b, panel, first, inputs, b.array(1) + block * self.block_bytes)
         return b.module
 
-    def _transpose(self, b: KernelBuilder, block: Value, first: Value, inputs: Value) -> _Panel:
-        taps, row, size, wide = math.prod(self.window), self._row_bytes, self.dtype.size, self.dtype.accumulator
-        strides = (row, taps * row) if self.innermost == "taps" else (self._piece * row, row)
-        panel, output_stride = _Panel(b.scratch("plain"), *strides), b.argument("w.image")
-        start = b.array(0) + (self.blocking.first_output(block) * output_stride + first * b.argument("w.channel"))
-        for outputs in self.blocking.outputs(b, block):
-            if outputs < self.blocking.width or self.blocking.padded_inputs > self.blocking.group_inputs:
-                fill_zeros(b, panel.start, wide, taps * self._piece * self.blocking.width)
-            if self.innermost == "taps":
-                source, target = (
-                    Pixels(start, self.dtype, size, output_stride),
-                    Pixels(panel.start, wide, row, wide.size),
-                )
-                copy_pixels(b, source, target, inputs * taps, outputs)
-                continue
-            for depth, y, x in b.nest(self.window):
-                corner = sum((tap * b.argument(f"w.{name}") for tap, name in zip((depth, y, x), AXES)), start)
-                source = Pixels(corner, self.dtype, size if self.innermost else b.argument("w.channel"), output_stride)
-                tap = (depth * self.window[1] + y) * self.window[2] + x
-                copy_pixels(b, source, Pixels(panel.at(tap, 0), wide, row, wide.size), inputs, outputs)
+    def _transpose(self, b: KernelBuilder, block: Value, first: Value, inputs: Value) -> Panel:
+        taps, blocking = math.prod(self.window), self.blocking
+        panel = self.source.panel(b.scratch("plain"), self._row_bytes, self._piece)
+        for outputs in blocking.outputs(b, block):
+            if outputs < blocking.width or blocking.padded_inputs > blocking.group_inputs:
+                fill_zeros(b, panel.start, self.dtype.accumulator, taps * self._piece * blocking.width)
+            self.source.read(b, b.array(0), blocking.first_output(block), outputs, first, inputs, panel)
         return panel
 
-    def _transform(self, b: KernelBuilder, plain: _Panel, inputs: Value) -> _Panel:
-        type, depths = floats.sum_type(b, self.dtype), self.window[0]
-        result = _Panel(b.scratch("transformed"), self._piece * self._row_bytes, self._row_bytes)
+    def _transform(self, b: KernelBuilder, plain: Panel, inputs: Value) -> Panel:
+        type, (depths, height, _) = floats.sum_type(b, self.dtype), self.window
+        result = Panel(b.scratch("transformed"), self._piece * self._row_bytes, self._row_bytes)
         for depth, input, vector in b.nest([depths, inputs, self.blocking.vectors]):
             offset = vector * self.target.vector_bytes
-            source, target = plain.at(depth * 9, input) + offset, result.at(depth, input) + offset
-            window = [[b.load(type, source + (y * 3 + x) * plain.tap_stride) for x in range(3)] for y in range(3)]
+            source, target = plain.at(depth * (3 * height), input) + offset, result.at(depth, input) + offset
+            window = [[b.load(type, source + (y * 3 + x) * plain.tap_stride) for x in range(3)] for y in range(height)]
             for y, x, value in winograd_transforms.weights(b, self.winograd, window):
                 b.store(value, target + (y * (self.winograd + 2) + x) * depths * result.tap_stride)
         return result
 
-    def _arrange(self, b: KernelBuilder, panel: _Panel, first: Value, inputs: Value, packed: Value) -> None:
+    def _arrange(self, b: KernelBuilder, panel: Panel, first: Value, inputs: Value, packed: Value) -> None:
         tile, type, vector_bytes = self.blocking.tile, floats.sum_type(b, self.dtype), self.target.vector_bytes
         with b.loop(self.taps) as tap, b.loop(inputs, tile.step_inputs) as input:
             segment, within = (first + input) // self.segment, (first + input) % self.segment

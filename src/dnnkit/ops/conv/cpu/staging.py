@@ -73,10 +73,11 @@ class Staging(NamedTuple):
             taps.append(inner if unfolded else outer * window.dilation)
         return Inputs(Tensor(start, self.dtype, tuple(steps), self.dtype.size), tuple(taps))
 
-    def clear(self, b: KernelBuilder) -> None:
-        """For cells with room for more channels than there are. `stage` never writes the rest."""
-        with b.loop(b.argument("staged_cells")) as cell:
-            fill_zeros(b, b.scratch("staged") + cell * (self.channels * self.dtype.size), self.dtype, self.channels)
+    def clear(self, b: KernelBuilder, box: Box, start: Value, used: int) -> None:
+        """For cells with room for more channels than are `used`. `stage` never writes the rest."""
+        for cell in b.nest([*self._outer(box.size), *self._inner]):
+            offset = sum(place * stride for place, stride in zip(cell, self._strides(box.size)))
+            fill_zeros(b, start + (offset + used * self.dtype.size), self.dtype, self.channels - used)
 
     def stage(self, b: KernelBuilder, box: Box, start: Value, first_channel: Index, channels: int) -> None:
         layer, outer, strides = self.layer, self._outer(box.size), self._strides(box.size)
@@ -119,7 +120,7 @@ class Staging(NamedTuple):
             return b.at_most((b.at_least(column - first, 0) + (step - 1)) // step, count)
 
         low = cells_before(0)
-        inside = b.select(exists, cells_before(b.argument("read.column")) - low, 0)
+        inside = b.select(exists, cells_before(self.layer.cells_read(b, 2)) - low, 0)
         source = row.run([0, 0, 0, first + low * step], step)
         copy_pixels(b, source, target._replace(start=target.at(low)), inside, channels)
         with b.loop(count - inside) as outside:

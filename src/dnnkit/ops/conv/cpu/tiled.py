@@ -25,9 +25,10 @@ from dnnkit.ops.conv.cpu.binding import Weights
 from dnnkit.ops.conv.cpu.blocking import Blocking, blockings
 from dnnkit.ops.conv.cpu.boxes import Box, Grid
 from dnnkit.ops.conv.cpu.destination import Destination, Place, destination_scratch
-from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer, output_sizes
+from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer, output_cells, output_sizes
 from dnnkit.ops.conv.cpu.lookahead import image_stream, lookahead, lookahead_arguments
 from dnnkit.ops.conv.cpu.packing import Packing
+from dnnkit.ops.conv.cpu.phases import PhaseTaps
 from dnnkit.ops.conv.cpu.pixel_table import MOST_PIXELS, PixelTable
 from dnnkit.ops.conv.cpu.staging import Inputs, Staging, in_place
 from dnnkit.ops.conv.problem import ConvProblem
@@ -78,7 +79,7 @@ class Tiled:
 
     @property
     def outer_taps(self) -> int:
-        return math.prod(window.taps for window in self.layer.windows[: 3 - self.merged])
+        return math.prod(self.layer.window[: 3 - self.merged])
 
     @property
     def run(self) -> int:
@@ -111,20 +112,33 @@ class Tiled:
     def generate(self) -> Module:
         b, layer, blocking = KernelBuilder(Module(self.layer.target)), self.layer, self.blocking
         table = PixelTable(b, blocking.rows)
-        if self.staging and self.staging.channels > blocking.slab_inputs:
-            self.staging.clear(b)
-        with b.tasks() as task:
-            number, block = task // blocking.blocks, task % blocking.blocks
+        with self._tasks(b) as (number, block):
             box = Box.numbered(b, number)
             inputs = self._inputs(b, box, number, block // blocking.slab_blocks)
             inputs = inputs._replace(pixels=inputs.pixels.moved(channel=blocking.input_in_slab(block)))
-            destination = Destination.of(b, layer, box, blocking.first_output(block), blocking.width)
-            with b.when_changed(number):
-                table.fill(inputs.pixels, destination)
+            whole = Destination.of(
+                b, layer, box.with_all_phases(b, layer), blocking.first_output(block), blocking.width
+            )
             for outputs in blocking.outputs(b, block):
-                with destination.open(b, outputs):
-                    self._block(b, table, inputs, destination, block, outputs)
+                with whole.open(b, outputs):
+                    for destination, taps in self._phases(b, box, whole):
+                        with b.when_changed(_table_key(b, layer, number, box, destination.box)):
+                            table.fill(inputs.pixels, destination)
+                        self._block(b, table, inputs, taps, destination, block, outputs)
         return b.module
+
+    @contextmanager
+    def _tasks(self, b: KernelBuilder) -> Iterator[tuple[Value, Value]]:
+        """The number of each one's box, and its block."""
+        with b.tasks() as task:
+            yield task // self.blocking.blocks, task % self.blocking.blocks
+
+    def _phases(self, b: KernelBuilder, box: Box, whole: Destination) -> Iterator[tuple[Destination, list[PhaseTaps]]]:
+        """Those that have cells in the box. Only a strided data gradient has several."""
+        axes = self.layer.phases
+        counts = [b.at_most(b.index(n), a.stride) if a.stride > 1 else 1 for a, n in zip(axes, whole.box.size[1:])]
+        for phase in b.nest(counts):
+            yield whole.of_phase(box, phase), [axis.taps_of(b, each) for axis, each in zip(axes, phase)]
 
     def _inputs(self, b: KernelBuilder, box: Box, number: Value, slab: Value) -> Inputs:
         if not self.staging:
@@ -135,6 +149,8 @@ class Tiled:
 
     def stage(self, b: KernelBuilder, box: Box, slab: Value, start: Value) -> None:
         assert self.staging
+        if self.staging.channels > self.blocking.slab_inputs:
+            self.staging.clear(b, box, start, self.blocking.slab_inputs)
         for channels in b.piece_length(slab, self.layer.groups * self.layer.group_inputs, self.blocking.slab_inputs):
             self.staging.stage(b, box, start, slab * self.blocking.slab_inputs, channels)
 
@@ -142,12 +158,23 @@ class Tiled:
         return _FloatEnds(b, self.blocking, destination, outputs)
 
     def _block(
-        self, b: KernelBuilder, table: PixelTable, inputs: Inputs, destination: Destination, block: Value, outputs: int
+        self,
+        b: KernelBuilder,
+        table: PixelTable,
+        inputs: Inputs,
+        taps: list[PhaseTaps],
+        destination: Destination,
+        block: Value,
+        outputs: int,
     ) -> None:
         blocking, ends = self.blocking, self._ends(b, destination, block, outputs)
+        first_input = sum((each.first_coarse * stride for each, stride in zip(taps, inputs.tap_strides)), 0)
+        _, height, width = self.layer.window
+        first_weight = ((taps[0].first * height + taps[1].first) * width + taps[2].first) * self.segment
         with b.loop(self.segments) as segment:
-            panel, loops = block * self.segments + segment, self._loops(b, inputs, segment)
-            start = inputs.pixels.moved(channel=segment * self.segment).start
+            panel, loops = block * self.segments + segment, self._loops(b, inputs, taps, segment)
+            start = inputs.pixels.moved(channel=segment * self.segment).start + first_input
+            panel_start = b.array(ARRAYS.index("w")) + (panel * self.panel_bytes + first_weight * blocking.input_bytes)
             ahead = self._lookahead(b, destination.box, panel)
 
             for first, rows in row_tiles(b, b.index(destination.box.pixels), blocking.rows):
@@ -156,7 +183,7 @@ class Tiled:
                 sweep = functools.partial(_turns, b, loops, [start + offset for offset in table.inputs(first, rows)])
                 sums = ends.start(segment, rows, sweep)
                 with self._short_chains(b, sums) as after_turn:
-                    for sources, weights in sweep(b.array(ARRAYS.index("w")) + panel * self.panel_bytes):
+                    for sources, weights in sweep(panel_start):
                         blocking.turn(b, sums, sources, weights)
                         ahead.fetch()
                         after_turn()
@@ -202,21 +229,21 @@ class Tiled:
                 for total, slot in zip(totals, slots):
                     b.store(total, slot)
 
-    def _loops(self, b: KernelBuilder, inputs: Inputs, segment: Value) -> list[_Loop]:
+    def _loops(self, b: KernelBuilder, inputs: Inputs, taps: list[PhaseTaps], segment: Value) -> list[_Loop]:
         """Over one segment of a sum, outermost first. Where taps follow on in memory, their loops merge."""
         turn, run, input_bytes = self.blocking.turn_inputs, self.run, self.blocking.input_bytes
         channels = b.at_most(run - segment * self.segment, self.segment) if run % self.segment else self.segment
         loops = [_Loop(channels // turn, turn * self.blocking.tile.operand.size, turn * input_bytes)]
         weight_stride = self.segment * input_bytes
-        for window, stride in reversed(list(zip(self.layer.windows[: 3 - self.merged], inputs.tap_strides))):
-            inner = loops[0]
+        for axis, each, stride in reversed(list(zip(self.layer.phases[: 3 - self.merged], taps, inputs.tap_strides))):
+            inner, loop = loops[0], _Loop(each.length, stride * axis.coarse_step, weight_stride * axis.step)
             if inner.trips == 1:
-                loops[0] = _Loop(window.taps, stride, weight_stride)
-            elif isinstance(stride, int) and self.segments == 1 and stride == inner.trips * inner.input_stride:
-                loops[0] = inner._replace(trips=inner.trips * window.taps)
-            elif window.taps > 1:
-                loops.insert(0, _Loop(window.taps, stride, weight_stride))
-            weight_stride *= window.taps
+                loops[0] = loop
+            elif _follows_on(inner, loop):
+                loops[0] = inner._replace(trips=inner.trips * loop.trips)
+            elif loop.trips != 1:
+                loops.insert(0, loop)
+            weight_stride *= axis.taps
         return loops
 
     def _lookahead(self, b: KernelBuilder, box: Box, panel: Value) -> Lookahead:
@@ -246,17 +273,23 @@ class Tiled:
     def _grid(self, problem: ConvProblem, threads: int) -> Grid:
         """Small boxes share out evenly. But each reads all the weights, so if those come from afar it is large."""
         blocking, staging, cache = self.blocking, self.staging, self.layer.target.cache_bytes
-        budget, tasks_a_thread = (
-            (cache // 5, 8) if costs.stays_in_cache(self.layer, self.weight_bytes) else (cache // 2, 3)
-        )
+        near = costs.stays_in_cache(self.layer, self.weight_bytes)
+        budget, tasks_a_thread = (cache // 5, 8) if near else (cache // 2, 3)
         boxes = ceil_div(tasks_a_thread * threads, blocking.blocks) if threads > 1 else 1
         few = 4 * blocking.rows
-        most = min(MOST_PIXELS, max(ceil_div(problem.pixels, boxes), few))
+        most = min(
+            MOST_PIXELS // (min(self.layer.phase_count, 4) if near else 1), max(ceil_div(problem.pixels, boxes), few)
+        )
         cell_bytes = blocking.slab_inputs * blocking.tile.operand.size
+
+        phased = self.layer.phase_count > 1
 
         def fits(box: Sequence[int]) -> bool:
             pixels = math.prod(box)
             held = (staging.cells(box) if staging else pixels) * cell_bytes
+            held += (
+                sum(destination_scratch(self.layer, _cells(problem, self.layer, box), blocking.width).values()) * phased
+            )
             return pixels <= most and held <= (budget if pixels > few else 4 * cache)
 
         return Grid.cut(output_sizes(problem), fits)
@@ -264,9 +297,8 @@ class Tiled:
     def work(self, problem: ConvProblem, threads: int) -> Work:
         grid, blocking, vector_bytes = self._grid(problem, threads), self.blocking, self.layer.target.vector_bytes
         arguments = grid.arguments() | lookahead_arguments(problem, self.layer, self.weight_bytes, grid.pixels)
-        scratch = destination_scratch(self.layer, grid.pixels, blocking.width)
+        scratch = destination_scratch(self.layer, _cells(problem, self.layer, grid.box), blocking.width)
         if staging := self.staging:
-            arguments["staged_cells"] = staging.cells(grid.box)
             scratch["staged"] = staging.nbytes(grid.box) + vector_bytes  # which the last step may reach into
         if self.segments > 1:
             scratch["partial"] = (grid.pixels + blocking.rows) * blocking.vectors * vector_bytes
@@ -276,10 +308,28 @@ class Tiled:
         grid, blocking, layer = self._grid(problem, 1), self.blocking, self.layer
         steps = self.outer_taps * self.run // blocking.tile.step_inputs
         multiplying = steps * costs.block_step(blocking, grid.pixels)
-        finishing = grid.pixels * blocking.blocks * (blocking.vectors + 1) * self.segments
+        finishing = grid.pixels * blocking.blocks * (blocking.vectors + 1) * self.segments * layer.phase_count
         staging = costs.staging(self.staging, grid.box) * blocking.slabs if self.staging else 0
         box = max(multiplying + finishing, costs.streaming(layer, self.weight_bytes)) + staging
         return box * problem.pixels / grid.pixels
+
+
+def _cells(problem: ConvProblem, layer: Layer, box: Sequence[int]) -> int:
+    """Those of the output that a box stands for, in all its phases."""
+    axes = zip(box[1:], layer.phases, output_cells(problem))
+    return box[0] * math.prod(min(outputs * phases.stride, size) for outputs, phases, size in axes)
+
+
+def _follows_on(inner: _Loop, outer: _Loop) -> bool:
+    return isinstance(inner.trips, int) and outer[1:] == tuple(inner.trips * stride for stride in inner[1:])
+
+
+def _table_key(b: KernelBuilder, layer: Layer, number: Value, box: Box, of_phase: Box) -> Value:
+    """Phases share their table, but at the image's edge some have a cell less."""
+    for phases, coarse, size in zip(layer.phases, box.size[1:], of_phase.size[1:]):
+        if phases.stride > 1:
+            number = 2 * number + (coarse - size)
+    return number
 
 
 def _turns(
@@ -296,7 +346,9 @@ def _turns(
 
 def unfolding(layer: Layer, blocking: Blocking, *, patches: bool) -> tuple[bool, ...] | None:
     """With `patches`, every axis is unfolded. Otherwise only those whose windows do not overlap. None is no staging."""
-    as_they_lie = layer.x.interleaved and layer.padding_mode is None and (layer.taps == 1 or not patches)
+    as_they_lie = (
+        layer.x.interleaved and layer.padding_mode is None and (not patches or all(w.taps == 1 for w in layer.windows))
+    )
     if as_they_lie and layer.dtype == blocking.tile.operand and not blocking.reads_past_inputs:
         return None
     return tuple(patches or window.stride >= window.taps for window in layer.windows)

@@ -10,8 +10,8 @@ from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Variable
 from dnnkit.backends.cpu.gemm_tile import Lookahead, row_tiles, with_earlier
 from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.memory import odd_lines
 from dnnkit.backends.cpu.values import Index, Value
-from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.cpu import costs
@@ -34,8 +34,12 @@ class Products(NamedTuple):
     on_the_fly: bool = False
 
     @property
+    def tile(self) -> transforms.Tile:
+        return transforms.Tile.of(self.side, self.layer.window)
+
+    @property
     def points(self) -> int:
-        return (self.side + 2) ** 2
+        return self.tile.points
 
     @property
     def depths(self) -> int:
@@ -49,12 +53,12 @@ class Products(NamedTuple):
     @property
     def input_strides(self) -> tuple[int, int]:
         """From tile to tile, and from point to point."""
-        point = _odd_lines(self.depths * self.plane_bytes)
-        return _odd_lines(self.points * point), point
+        point = odd_lines(self.depths * self.plane_bytes)
+        return odd_lines(self.points * point), point
 
     @property
     def product_strides(self) -> tuple[int, int]:
-        return _odd_lines(self.points * self.blocking.input_bytes), self.blocking.input_bytes
+        return odd_lines(self.points * self.blocking.input_bytes), self.blocking.input_bytes
 
     @property
     def segment(self) -> int:
@@ -172,7 +176,3 @@ class Products(NamedTuple):
             values = with_earlier(b, values, slots, earlier > 0)
         for value, slot in zip(values, slots):
             b.store(value, slot)
-
-
-def _odd_lines(nbytes: int) -> int:
-    return (ceil_div(nbytes, CACHE_LINE) | 1) * CACHE_LINE

@@ -1,0 +1,13 @@
+"""Each tap is read where it lies, in x or in a padded copy of a box of it."""
+
+from dnnkit.core.settings import Settings
+from dnnkit.dispatch.algorithm import Candidate
+from dnnkit.ops.conv.cpu.weights import depthwise, tiled, unbuffered
+from dnnkit.ops.conv.cpu.weights.binding import GradientKernel, offers, summed
+from dnnkit.ops.conv.gradient_problems import WeightGradientProblem
+
+
+def candidates(problem: WeightGradientProblem, settings: Settings) -> list[Candidate]:
+    forward = summed(problem)
+    kernels: list[GradientKernel] = [*depthwise.kernels(forward), *tiled.kernels(forward, patches=False)]
+    return [*offers(problem, settings, kernels), unbuffered.candidate(problem, settings)]

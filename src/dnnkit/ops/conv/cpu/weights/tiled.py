@@ -1,0 +1,164 @@
+"""The kernel of `direct` and `implicit_gemm`, which differ in how they stage x.
+
+A task is one part of the weights for one split of the pixels. It copies a box of x and of dy into scratch, and
+register tiles add the box's products to the part's sums. The multipliers bound the speed, or in narrow layers the
+copies. Short sums are added to longer ones, which keeps the rounding error small.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from dnnkit.backends.cpu.builder import Module
+from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.launch import Work
+from dnnkit.backends.cpu.memory import odd_lines
+from dnnkit.backends.cpu.values import I64, Index, Value
+from dnnkit.core.integers import ceil_div
+from dnnkit.ops.conv.cpu import costs
+from dnnkit.ops.conv.cpu.boxes import Box, Grid, unravel
+from dnnkit.ops.conv.cpu.layer import Layer, output_sizes
+from dnnkit.ops.conv.cpu.staging import Inputs, Staging
+from dnnkit.ops.conv.cpu.weights.fetching import Fetcher
+from dnnkit.ops.conv.cpu.weights.parts import Part, Place, Row
+from dnnkit.ops.conv.cpu.weights.products import Operands, Products
+from dnnkit.ops.conv.cpu.weights.splits import Stretch, splits_of, stretches, with_tasks_for
+from dnnkit.ops.conv.problem import ConvProblem
+
+_MOST_PIXELS = 256  # in a box
+
+
+@dataclass(frozen=True)
+class Tiled:
+    part: Part
+    unfolded: tuple[bool, ...]
+    flat: bool  # whether the lanes run on from one tap to the next, as they do where inputs are few
+
+    @property
+    def layer(self) -> Layer:
+        return self.part.layer
+
+    @property
+    def slabs(self) -> int:
+        return self.part.slabs
+
+    @property
+    def products(self) -> Products:
+        taps, part = self.layer.taps, self.part
+        return Products(part, ceil_div(taps * part.inputs, self.layer.lanes) if self.flat else taps * part.vectors)
+
+    @property
+    def staging(self) -> Staging:
+        part, wide = self.part, self.layer.dtype.accumulator
+        room = part.inputs if self.flat else self._room(part.groups * part.inputs)
+        return Staging(self.layer, wide, room, self.unfolded)
+
+    @property
+    def dy_staging(self) -> Staging:
+        room = self._room(self.part.groups * self.part.outputs)
+        return Staging(self.layer.over_outputs(), self.layer.dtype.accumulator, room, (False,) * 3)
+
+    def _room(self, channels: int) -> int:
+        size = self.layer.dtype.accumulator.size
+        return channels if channels < self.layer.lanes else odd_lines(channels * size) // size
+
+    def generate(self) -> Module:
+        b, part = KernelBuilder(Module(self.layer.target)), self.part
+        with b.tasks() as task:
+            split, place = task // part.parts, part.place(task % part.parts)
+            for stretch in self._stretches(b, split):
+                with b.loop(stretch.boxes) as index:
+                    self._add_box(b, place, stretch.first + index, index > 0)
+                part.write(b, place, split, stretch.adds, lambda bundle, output: self._row(b, bundle, output))
+        return b.module
+
+    def _stretches(self, b: KernelBuilder, split: Value) -> Iterator[Stretch]:
+        return stretches(b, split, b.index(0), b.argument("boxes"))
+
+    def _add_box(self, b: KernelBuilder, place: Place, number: Value, any_earlier: Value) -> None:
+        box, table, staging = Box.numbered(b, number), b.stack(8 * _MOST_PIXELS), self.dy_staging
+        inputs, cursor = self._inputs(b, box, number, place.slab), b.variable(table)
+        for first, count in self.part.output_channels(b, place):
+            staging.stage(b, box, b.scratch("dy"), first, count)
+        for pixel in b.nest(box.size):
+            b.store(b.index(inputs.pixels.offset(pixel)), cursor.get())
+            cursor.set(cursor.get() + 8)
+
+        def column(index: Index) -> Value:
+            if self.flat:
+                return inputs.pixels.start + index * self.layer.target.vector_bytes
+            *tap, vector = unravel(b.index(index), [*self.layer.window, self.part.vectors])
+            offset = sum(each * stride for each, stride in zip(tap, inputs.tap_strides))
+            return inputs.pixels.start + (offset + vector * self.layer.target.vector_bytes)
+
+        pixels, dy_stride = b.index(box.pixels), staging.channels * staging.dtype.size
+        operands = Operands(pixels, b.scratch("dy"), dy_stride, column, lambda pixel: b.load(I64, table + 8 * pixel))
+        following = Box.numbered(b, (number + 1) % b.argument("boxes"))
+        ahead = Fetcher(b, self.part, place, [following], pixels * self.products.tiles, self.products.tiles)
+        self.products.emit(b, operands, b.scratch("sums"), any_earlier, ahead.fetch)
+
+    def _inputs(self, b: KernelBuilder, box: Box, number: Value, slab: Value) -> Inputs:
+        with b.when_changed(number * self.slabs + slab):
+            self.stage(b, box, slab, b.scratch("staged"))
+        return self.staging.inputs(box, b.scratch("staged"))
+
+    def stage(self, b: KernelBuilder, box: Box, slab: Value, start: Value) -> None:
+        for first, count in self.part.input_channels(b, slab):
+            self.staging.stage(b, box, start, first, count)
+
+    def _row(self, b: KernelBuilder, bundle: Value, output: Value) -> Row:
+        start, width = self.products.row(b.scratch("sums"), bundle, output), self.layer.window[2]
+        tap = (self.part.inputs if self.flat else self.part.vectors * self.layer.lanes) * self.staging.dtype.size
+        if self.flat and not self.unfolded[2]:
+            return Row(start, tap, self.layer.taps // width * tap)
+        return Row(start, width * tap, tap)
+
+    # Planning
+
+    @property
+    def variant(self) -> str:
+        return self.part.name + " flat" * self.flat
+
+    def _grid(self, problem: ConvProblem) -> Grid:
+        staging, dy_staging, cache = self.staging, self.dy_staging, self.layer.target.cache_bytes
+
+        def fits(box: Sequence[int]) -> bool:
+            pixels, held = math.prod(box), staging.nbytes(box) + dy_staging.nbytes(box)
+            return pixels <= _MOST_PIXELS and held <= (cache // 3 if pixels > 48 else 4 * cache)
+
+        return Grid.cut(output_sizes(problem), fits)
+
+    def splits(self, problem: ConvProblem) -> int:
+        return splits_of(self.part, self._grid(problem).boxes, problem.pixels // 768)
+
+    def work(self, problem: ConvProblem, splits: int, threads: int) -> Work:
+        kernel = replace(self, part=with_tasks_for(threads, splits, self.part))
+        return kernel.work_on(problem, self._grid(problem), splits)
+
+    def work_on(self, problem: ConvProblem, grid: Grid, splits: int) -> Work:
+        beyond = self.layer.target.vector_bytes * (1 + self.part.bundles)
+        scratch = {
+            "staged": self.staging.nbytes(grid.box) + beyond,
+            "dy": self.dy_staging.nbytes(grid.box) + beyond,
+            "sums": self.products.nbytes,
+            "line": self.part.line_bytes,
+        }
+        arguments = grid.arguments() | {"boxes": grid.boxes}
+        return Work(self, splits * self.part.parts, arguments, scratch)
+
+    def cycles(self, problem: ConvProblem, splits: int) -> float:
+        grid, products = self._grid(problem), self.products
+        copying = costs.staging(self.staging, grid.box) + costs.staging(self.dy_staging, grid.box)
+        box = copying + grid.pixels * products.cycles + products.nbytes / 64
+        return self.part.parts * (box * problem.pixels / grid.pixels + splits * products.nbytes / 8)
+
+
+def kernels(problem: ConvProblem, *, patches: bool, kind: type[Tiled] = Tiled) -> Iterator[Tiled]:
+    """With `patches`, every axis is unfolded. Otherwise only those whose windows do not overlap."""
+    layer = Layer.of(problem)
+    sums = layer.target.cache_bytes * 5 // 16 // layer.dtype.accumulator.size
+    unfolded = tuple(patches or window.stride >= window.taps for window in layer.windows)
+    yield kind(Part.largest(problem, sums, layer.taps), unfolded, flat=False)
+    if layer.group_inputs % layer.lanes and layer.group_inputs < 4 * layer.lanes and layer.taps > 1:
+        part = Part.largest(problem, sums, ceil_div(layer.taps * layer.group_inputs, layer.lanes), one_group=True)
+        yield kind(part, (True, True, unfolded[2] or layer.windows[2].dilation > 1), flat=True)
