@@ -5,7 +5,7 @@ Writing the matrix out and reading it back is what it costs beside `implicit_gem
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
@@ -16,6 +16,7 @@ from dnnkit.ops.conv.cpu import matrix, tiled
 from dnnkit.ops.conv.cpu.binding import offers
 from dnnkit.ops.conv.cpu.boxes import Box
 from dnnkit.ops.conv.cpu.layer import Layer
+from dnnkit.ops.conv.cpu.pixel_table import MOST_PIXELS
 from dnnkit.ops.conv.cpu.staging import Inputs
 from dnnkit.ops.conv.problem import ConvProblem
 
@@ -49,7 +50,7 @@ class FromMatrix(tiled.Tiled):
 
 
 def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
-    plain = tiled.kernels(Layer.of(problem), patches=True)
-    kernels = [FromMatrix(each.layer, each.blocking, (True,) * 3) for each in plain]
-    packed_bytes = 0 if problem.w.packed else max(each.weight_bytes for each in kernels)
-    return offers(problem, settings, [replace(each, room=matrix.room(settings, packed_bytes)) for each in kernels])
+    """It is never expected to win, so only the best register tile is worth the planning."""
+    plain = min(tiled.kernels(Layer.of(problem), patches=True), key=lambda each: each.multiplying_cycles(MOST_PIXELS))
+    room = matrix.room(settings, 0 if problem.w.packed else plain.weight_bytes)
+    return offers(problem, settings, [FromMatrix(plain.layer, plain.blocking, (True,) * 3, room=room)])

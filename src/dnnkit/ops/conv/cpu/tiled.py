@@ -2,7 +2,7 @@
 
 A task is a box of pixels by a block of output channels. The box's inputs and the block's weights stay in the core's
 own cache while register tiles pass over them, so the multipliers bound the speed. A long sum is cut into segments:
-that keeps its weights in the cache, and its rounding error small.
+that keeps its weights in the cache, and its rounding error small. A strided data gradient takes each phase in turn.
 """
 
 import functools
@@ -11,16 +11,16 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.gemm_tile import Lookahead, Stream, Sums, row_tiles, tile_count, with_earlier
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
-from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.backends.cpu.values import Value
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.spec import ArraySpec
-from dnnkit.ops.conv.cpu import costs
+from dnnkit.ops.conv.cpu import costs, sweeps
 from dnnkit.ops.conv.cpu.binding import Weights
 from dnnkit.ops.conv.cpu.blocking import Blocking, blockings
 from dnnkit.ops.conv.cpu.boxes import Box, Grid
@@ -31,19 +31,10 @@ from dnnkit.ops.conv.cpu.packing import Packing
 from dnnkit.ops.conv.cpu.phases import PhaseTaps
 from dnnkit.ops.conv.cpu.pixel_table import MOST_PIXELS, PixelTable
 from dnnkit.ops.conv.cpu.staging import Inputs, Staging, in_place
+from dnnkit.ops.conv.cpu.sweeps import Loop, Sweep
 from dnnkit.ops.conv.problem import ConvProblem
 
 _LONGEST_CHAIN = 1024  # of additions. With equal terms every rounding errs the same way, to 1e-5 over so many.
-
-
-class _Loop(NamedTuple):
-    trips: Index
-    input_stride: Index
-    weight_stride: int
-
-
-# Given the address of a panel, the loops of a register tile's sums over it. Each turn has its inputs and its weights.
-Sweep = Callable[[Value], Iterator[tuple[list[Value], Value]]]
 
 
 class Ends(Protocol):
@@ -77,32 +68,32 @@ class Tiled:
     unfolded: tuple[bool, ...] | None  # None if the inputs are read in place
     merged: int = 0  # the last axes whose taps lie so close that they count as further input channels
 
-    @property
+    @functools.cached_property
     def outer_taps(self) -> int:
         return math.prod(self.layer.window[: 3 - self.merged])
 
-    @property
+    @functools.cached_property
     def run(self) -> int:
         """The inputs of one outer tap, which lie side by side, up to whole turns."""
         return round_up(self.layer.taps // self.outer_taps * self.layer.group_inputs, self.blocking.turn_inputs)
 
-    @property
+    @functools.cached_property
     def segment(self) -> int:
         """As much of a run as keeps the weights within a quarter of the cache, and a chain of roundings short."""
         terms = self.layer.target.cache_bytes // 4 // self.blocking.input_bytes
         most = (terms if self.layer.dtype.is_integer else min(terms, _LONGEST_CHAIN)) // self.outer_taps
         return round_up(even_share(self.run, most), self.blocking.turn_inputs)
 
-    @property
+    @functools.cached_property
     def segments(self) -> int:
         return ceil_div(self.run, self.segment)
 
-    @property
+    @functools.cached_property
     def panel_bytes(self) -> int:
         """The weights of one block and segment."""
         return self.outer_taps * self.segment * self.blocking.input_bytes
 
-    @property
+    @functools.cached_property
     def staging(self) -> Staging | None:
         """A step may reach past a group's inputs. An integer there vanishes against its weight; a NaN would not."""
         operand, channels = self.blocking.tile.operand, self.blocking.slab_inputs
@@ -180,7 +171,9 @@ class Tiled:
             for first, rows in row_tiles(b, b.index(destination.box.pixels), blocking.rows):
                 with b.when(segment.equals(self.segments - 1)):
                     destination.prefetch(b, table.places(first, rows), outputs)
-                sweep = functools.partial(_turns, b, loops, [start + offset for offset in table.inputs(first, rows)])
+                sweep = functools.partial(
+                    sweeps.turns, b, loops, [start + offset for offset in table.inputs(first, rows)]
+                )
                 sums = ends.start(segment, rows, sweep)
                 with self._short_chains(b, sums) as after_turn:
                     for sources, weights in sweep(panel_start):
@@ -229,22 +222,12 @@ class Tiled:
                 for total, slot in zip(totals, slots):
                     b.store(total, slot)
 
-    def _loops(self, b: KernelBuilder, inputs: Inputs, taps: list[PhaseTaps], segment: Value) -> list[_Loop]:
-        """Over one segment of a sum, outermost first. Where taps follow on in memory, their loops merge."""
+    def _loops(self, b: KernelBuilder, inputs: Inputs, taps: list[PhaseTaps], segment: Value) -> list[Loop]:
         turn, run, input_bytes = self.blocking.turn_inputs, self.run, self.blocking.input_bytes
         channels = b.at_most(run - segment * self.segment, self.segment) if run % self.segment else self.segment
-        loops = [_Loop(channels // turn, turn * self.blocking.tile.operand.size, turn * input_bytes)]
-        weight_stride = self.segment * input_bytes
-        for axis, each, stride in reversed(list(zip(self.layer.phases[: 3 - self.merged], taps, inputs.tap_strides))):
-            inner, loop = loops[0], _Loop(each.length, stride * axis.coarse_step, weight_stride * axis.step)
-            if inner.trips == 1:
-                loops[0] = loop
-            elif _follows_on(inner, loop):
-                loops[0] = inner._replace(trips=inner.trips * loop.trips)
-            elif loop.trips != 1:
-                loops.insert(0, loop)
-            weight_stride *= axis.taps
-        return loops
+        inner = Loop(channels // turn, turn * self.blocking.tile.operand.size, turn * input_bytes)
+        axes = list(zip(self.layer.phases[: 3 - self.merged], taps, inputs.tap_strides))
+        return sweeps.over_taps(inner, axes, self.segment * input_bytes)
 
     def _lookahead(self, b: KernelBuilder, box: Box, panel: Value) -> Lookahead:
         """The next panel of weights, or this panel's share of the next box's inputs."""
@@ -263,7 +246,7 @@ class Tiled:
     def variant(self) -> str:
         return self.blocking.name
 
-    @property
+    @functools.cached_property
     def weight_bytes(self) -> int:
         return self.blocking.blocks * self.segments * self.panel_bytes
 
@@ -271,57 +254,54 @@ class Tiled:
         return Packing.of(w, self.layer, self.blocking, self.segment)
 
     def _grid(self, problem: ConvProblem, threads: int) -> Grid:
-        """Small boxes share out evenly. But each reads all the weights, so if those come from afar it is large."""
-        blocking, staging, cache = self.blocking, self.staging, self.layer.target.cache_bytes
-        near = costs.stays_in_cache(self.layer, self.weight_bytes)
-        budget, tasks_a_thread = (cache // 5, 8) if near else (cache // 2, 3)
-        boxes = ceil_div(tasks_a_thread * threads, blocking.blocks) if threads > 1 else 1
-        few = 4 * blocking.rows
-        most = min(
-            MOST_PIXELS // (min(self.layer.phase_count, 4) if near else 1), max(ceil_div(problem.pixels, boxes), few)
-        )
-        cell_bytes = blocking.slab_inputs * blocking.tile.operand.size
-
-        phased = self.layer.phase_count > 1
-
-        def fits(box: Sequence[int]) -> bool:
-            pixels = math.prod(box)
-            held = (staging.cells(box) if staging else pixels) * cell_bytes
-            held += (
-                sum(destination_scratch(self.layer, _cells(problem, self.layer, box), blocking.width).values()) * phased
-            )
-            return pixels <= most and held <= (budget if pixels > few else 4 * cache)
-
-        return Grid.cut(output_sizes(problem), fits)
+        return _boxes(self, output_sizes(problem), output_cells(problem), threads)
 
     def work(self, problem: ConvProblem, threads: int) -> Work:
         grid, blocking, vector_bytes = self._grid(problem, threads), self.blocking, self.layer.target.vector_bytes
         arguments = grid.arguments() | lookahead_arguments(problem, self.layer, self.weight_bytes, grid.pixels)
-        scratch = destination_scratch(self.layer, _cells(problem, self.layer, grid.box), blocking.width)
+        scratch = destination_scratch(self.layer, _cells(self.layer, output_cells(problem), grid.box), blocking.width)
         if staging := self.staging:
             scratch["staged"] = staging.nbytes(grid.box) + vector_bytes  # which the last step may reach into
         if self.segments > 1:
             scratch["partial"] = (grid.pixels + blocking.rows) * blocking.vectors * vector_bytes
         return Work(self, grid.boxes * blocking.blocks, arguments, scratch)
 
+    def multiplying_cycles(self, pixels: int) -> float:
+        return self.outer_taps * self.run // self.blocking.tile.step_inputs * costs.block_step(self.blocking, pixels)
+
     def cycles(self, problem: ConvProblem) -> float:
         grid, blocking, layer = self._grid(problem, 1), self.blocking, self.layer
-        steps = self.outer_taps * self.run // blocking.tile.step_inputs
-        multiplying = steps * costs.block_step(blocking, grid.pixels)
         finishing = grid.pixels * blocking.blocks * (blocking.vectors + 1) * self.segments * layer.phase_count
         staging = costs.staging(self.staging, grid.box) * blocking.slabs if self.staging else 0
-        box = max(multiplying + finishing, costs.streaming(layer, self.weight_bytes)) + staging
+        box = max(self.multiplying_cycles(grid.pixels) + finishing, costs.streaming(layer, self.weight_bytes)) + staging
         return box * problem.pixels / grid.pixels
 
 
-def _cells(problem: ConvProblem, layer: Layer, box: Sequence[int]) -> int:
+@functools.lru_cache(maxsize=16)
+def _boxes(kernel: Tiled, outputs: tuple[int, ...], cells: tuple[int, ...], threads: int) -> Grid:
+    """Small boxes share out evenly. But each reads all the weights, so if those come from afar it is large."""
+    layer, blocking, staging, cache = kernel.layer, kernel.blocking, kernel.staging, kernel.layer.target.cache_bytes
+    near = costs.stays_in_cache(layer, kernel.weight_bytes)
+    budget, tasks_a_thread = (cache // 5, 8) if near else (cache // 2, 3)
+    boxes = ceil_div(tasks_a_thread * threads, blocking.blocks) if threads > 1 else 1
+    few = 4 * blocking.rows
+    most = min(MOST_PIXELS // (min(layer.phase_count, 4) if near else 1), max(ceil_div(math.prod(outputs), boxes), few))
+    cell_bytes = blocking.slab_inputs * blocking.tile.operand.size
+    # Phases make the staged output of a box larger than any count of pixels shows.
+    out_bytes = sum(destination_scratch(layer, 1, blocking.width).values()) * (layer.phase_count > 1)
+
+    def fits(box: Sequence[int]) -> bool:
+        if (pixels := math.prod(box)) > most:
+            return False
+        held = (staging.cells(box) if staging else pixels) * cell_bytes
+        return held + (out_bytes and out_bytes * _cells(layer, cells, box)) <= (budget if pixels > few else 4 * cache)
+
+    return Grid.cut(outputs, fits)
+
+
+def _cells(layer: Layer, cells: Sequence[int], box: Sequence[int]) -> int:
     """Those of the output that a box stands for, in all its phases."""
-    axes = zip(box[1:], layer.phases, output_cells(problem))
-    return box[0] * math.prod(min(outputs * phases.stride, size) for outputs, phases, size in axes)
-
-
-def _follows_on(inner: _Loop, outer: _Loop) -> bool:
-    return isinstance(inner.trips, int) and outer[1:] == tuple(inner.trips * stride for stride in inner[1:])
+    return box[0] * math.prod(min(n * phases.stride, most) for n, phases, most in zip(box[1:], layer.phases, cells))
 
 
 def _table_key(b: KernelBuilder, layer: Layer, number: Value, box: Box, of_phase: Box) -> Value:
@@ -330,18 +310,6 @@ def _table_key(b: KernelBuilder, layer: Layer, number: Value, box: Box, of_phase
         if phases.stride > 1:
             number = 2 * number + (coarse - size)
     return number
-
-
-def _turns(
-    b: KernelBuilder, loops: Sequence[_Loop], sources: list[Value], weights: Value
-) -> Iterator[tuple[list[Value], Value]]:
-    """Each turn's addresses of inputs and of weights. Every loop moves them all, which keeps the innermost short."""
-    if not loops:
-        yield sources, weights
-        return
-    with b.loop(loops[0].trips) as index:
-        offset, weights = index * loops[0].input_stride, weights + index * loops[0].weight_stride
-        yield from _turns(b, loops[1:], [source + offset for source in sources], weights)
 
 
 def unfolding(layer: Layer, blocking: Blocking, *, patches: bool) -> tuple[bool, ...] | None:

@@ -21,7 +21,7 @@ from dnnkit.ops.conv.cpu.blocking import Blocking
 from dnnkit.ops.conv.cpu.destination import Destination, Place
 from dnnkit.ops.conv.cpu.group_tile import GroupDotTile
 from dnnkit.ops.conv.cpu.layer import ARRAYS
-from dnnkit.ops.conv.cpu.tiled import Sweep
+from dnnkit.ops.conv.cpu.sweeps import Sweep
 from dnnkit.ops.quantized.cpu.saturating_tile import SaturatingTile, exact_step
 from dnnkit.ops.quantized.cpu.weights import IntegerWeights
 from dnnkit.ops.quantized.problem import Quantization, QuantizedProblem

@@ -5,6 +5,7 @@ register tiles add the box's products to the part's sums. The multipliers bound 
 copies. Short sums are added to longer ones, which keeps the rounding error small.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -42,18 +43,18 @@ class Tiled:
     def slabs(self) -> int:
         return self.part.slabs
 
-    @property
+    @functools.cached_property
     def products(self) -> Products:
         taps, part = self.layer.taps, self.part
         return Products(part, ceil_div(taps * part.inputs, self.layer.lanes) if self.flat else taps * part.vectors)
 
-    @property
+    @functools.cached_property
     def staging(self) -> Staging:
         part, wide = self.part, self.layer.dtype.accumulator
         room = part.inputs if self.flat else self._room(part.groups * part.inputs)
         return Staging(self.layer, wide, room, self.unfolded)
 
-    @property
+    @functools.cached_property
     def dy_staging(self) -> Staging:
         room = self._room(self.part.groups * self.part.outputs)
         return Staging(self.layer.over_outputs(), self.layer.dtype.accumulator, room, (False,) * 3)
