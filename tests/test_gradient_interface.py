@@ -39,6 +39,7 @@ def test_a_plan_takes_the_arrays_alone_or_with_the_shape_that_it_was_planned_wit
         plan, expected = dk.plan(function, *arrays, shape, stride=2), function(*arrays, shape, stride=2)
         assert plan.output_shape == shape
         np.testing.assert_array_equal(plan(*arrays), expected)
+        np.testing.assert_array_equal(plan(*arrays, shape), expected)
         with pytest.raises(dk.InvalidArgument, match="takes only its arrays"):
             plan(*arrays, (1, *shape[1:]))
 

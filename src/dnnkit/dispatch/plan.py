@@ -55,6 +55,8 @@ class Plan:
                 else:
                     self._by_name(positional, named)  # which refuses it
         except KeyError:
+            if self._ends_with_planned_shape(positional):
+                return self(*positional[:-1], **named)
             raise InvalidArgument(
                 f"this plan takes only its arrays ({', '.join(self._given())}), placed as in the function;"
                 f" got {len(positional)} by position and {list(named)} by name"
@@ -69,6 +71,13 @@ class Plan:
 
     def __repr__(self) -> str:
         return f"<dnnkit.Plan {self.problem.command_line()}: {self.algorithm} {self.variant}>"
+
+    def _ends_with_planned_shape(self, positional: tuple[Any, ...]) -> bool:
+        """A gradient's function takes a shape after its arrays, so a caller may well repeat it."""
+        code, last = self._primitive.function.__code__, positional[-1] if positional else None
+        if not len(self._positional) + 1 == len(positional) <= code.co_argcount or not isinstance(last, tuple | list):
+            return False
+        return hashable(last) == self._options[self._primitive.options.index(code.co_varnames[len(self._positional)])]
 
     def _by_name(self, positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         placed = dict(zip(self._positional, positional))

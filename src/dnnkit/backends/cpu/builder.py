@@ -165,6 +165,11 @@ class Builder:
         pattern = {16: "x86.sse2.{}", 32: "x86.avx2.{}", 64: "x86.avx512.{}.512"}[self.target.vector_bytes]
         return self.intrinsic(returns, pattern.format(name), *arguments)
 
+    def settled(self, x: Value) -> Value:
+        """The same vector, computed before any later load that is made `again`. It costs no instruction."""
+        register = "v" if self.target.architecture == "x86_64" else "w"
+        return self.emit(x.type, f'call {x.type} asm sideeffect "", "={register},0"({x})')
+
     # Lanes
 
     def shuffle(self, x: Value, order: Sequence[int], y: Value | None = None) -> Value:

@@ -108,9 +108,9 @@ class DotTile(NamedTuple):
         type = floats.sum_type(b, self.operand)
         panel = [b.load(type, weights + output * b.target.vector_bytes) for output in range(self.outputs)]
         for row, address in zip(sums, inputs):
-            x = b.load(type, address)
+            x = b.load(type, address, again=True)
             for total, w in zip(row, panel):
-                total.set(b.fma(x, w, total.get()))
+                total.set(b.settled(b.fma(x, w, total.get())))
 
     def finish(self, b: Builder, sums: Sequence[Variable]) -> list[Value]:
         """Each round adds neighbouring lanes, and so packs two vectors into one."""

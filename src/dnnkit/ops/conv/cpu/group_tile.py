@@ -68,13 +68,13 @@ class SwapTile(NamedTuple):
     def step(self, b: Builder, sums: Sums, inputs: Sequence[Value], weights: Value, vectors: int) -> None:
         type = floats.sum_type(b, self.operand)
         for swap in range(0, self.step_inputs, self.copies):
-            # Loaded any earlier, the weights would push sums out of their registers.
             size = b.target.vector_bytes
             panel = [b.load(type, weights + (swap + copy) * size, again=True) for copy in range(self.copies)]
             for row, address in zip(sums, inputs):
                 x = _swapped(b, b.load(type, address, again=True), swap)
                 for total, w in zip(row, panel):
-                    total.set(b.fma(x, w, total.get()))
+                    # Left to itself, the compiler may do every load first, and push the sums out of their registers.
+                    total.set(b.settled(b.fma(x, w, total.get())))
 
     def finish(self, b: Builder, sums: Sequence[Variable]) -> list[Value]:
         return [sum((_swapped(b, sums[copy].get(), copy) for copy in range(1, self.copies)), sums[0].get())]

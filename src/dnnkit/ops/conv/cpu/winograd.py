@@ -158,11 +158,8 @@ class Winograd(NamedTuple):
     def cycles(self, problem: ConvProblem) -> float:
         layer, blocking, batches = self.layer, self.blocking, self._batches(problem, 1)
         batch = ceil_div(self._tile_count(problem), batches)
-        vectors = (
-            self.products.depths * blocking.slabs * ceil_div(blocking.slab_inputs, layer.lanes)
-            + blocking.blocks * blocking.vectors
-        )
-        transforming = batch * self.products.points * (4 * vectors + 2 * blocking.blocks)
+        inputs = self.products.depths * blocking.slabs * ceil_div(blocking.slab_inputs, layer.lanes)
+        transforming = batch * self.products.points * (6 * inputs + blocking.blocks * (3 * blocking.vectors + 2))
         writing = problem.out.nbytes / 24  # which, unlike in the direct kernel, no multiplying hides
         return batches * (self.products.cycles(batch) + transforming) + writing
 

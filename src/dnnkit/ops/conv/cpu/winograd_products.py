@@ -94,6 +94,7 @@ class Products(NamedTuple):
         blocking = self.blocking
         if self.on_the_fly:
             turn = blocking.blocks * ceil_div(tiles, blocking.rows) * (blocking.rows * (self.side + 2) + 12) / 2
+            turn *= 1 + 6 / self.segment  # for scaling and keeping its sums
         else:
             turn = costs.block_step(blocking, tiles) * blocking.turn_inputs / blocking.tile.step_inputs
         return max(self.turns * turn, costs.streaming(self.layer, blocking.blocks * self.block_bytes))

@@ -156,8 +156,8 @@ class Winograd(NamedTuple):
 
     def cycles(self, problem: ConvProblem, splits: int) -> float:
         products, tiles = self.products, self.tile.tiles_in(output_sizes(problem))
-        transforming = sum(self.tile_strides.values()) / self.layer.target.vector_bytes * 4
-        keeping = products.nbytes / 64 * (2 * self._batches(problem) + 6 * splits)
+        transforming = sum(self.tile_strides.values()) / self.layer.target.vector_bytes * 6
+        keeping = products.nbytes / 64 * (2 * self._batches(problem) + 3 * splits)
         return self.part.parts * self.tile.points * (tiles * (products.cycles + transforming) + keeping)
 
 
