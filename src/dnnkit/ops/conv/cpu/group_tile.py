@@ -81,7 +81,7 @@ class SwapTile(NamedTuple):
 
     def step_cycles(self, rows: int, vectors: int) -> float:
         swaps = self.step_inputs // self.copies
-        return swaps * max(rows * self.copies / 2, 4.0) + (swaps - 1) * rows * 0.3 + self.step_inputs / 16
+        return swaps * max(rows * self.copies / 2, rows * 0.9, 4.0) + (swaps - 1) * rows * 0.3 + self.step_inputs / 16
 
 
 class GroupDotTile(NamedTuple):
