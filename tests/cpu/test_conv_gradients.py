@@ -27,6 +27,8 @@ ALGORITHMS = ("direct", "implicit_gemm", "gemm", "winograd", "fft")
 LARGE = {
     "many_rows": BASE.but(x=(3, 32, 75, 67)),
     "many_strided_rows": BASE.but(x=(2, 32, 75, 67), stride=2, blend=(0.5, 2.0)),
+    "odd_batch_in_bfloat16": BASE.but(x=(23, 19, 5, 6), w=(23, 19, 3, 3), dtype="bfloat16"),
+    "groups_in_bfloat16": GROUPS_OF_4.but(x=(3, 20, 23, 27), w=(20, 4, 3, 3), dtype="bfloat16", layout="contiguous"),
     "many_images": BASE.but(x=(137, 32, 5, 6), padding_mode="circular"),
     "long_signal": BASE.but(x=(2, 32, 4301), w=(64, 32, 3)),
     "many_planes": BASE.but(x=(2, 16, 13, 9, 10), w=(32, 16, 3, 3, 3), stride=(2, 1, 1), dilation=(3, 1, 1)),

@@ -8,6 +8,7 @@ import dnnkit as dk
 from dnnkit.backends.cpu import targets
 from tests import batch_norm_cases, im2col_cases, quantized_cases
 from tests.conv_cases import BASE, CASES, check
+from tests.conv_gradient_cases import GRADIENT_CASES, check_bias, check_data, check_weights
 
 print(platform.machine())
 if platform.machine() == "aarch64":
@@ -19,6 +20,12 @@ with dk.config(threads=3):
     check(CASES["stem"], algorithm="implicit_gemm")
     for name in ("depthwise_tail", "groups_of_2", "dense_float16", "odd_channels_bfloat16", "pointwise_float64"):
         check(CASES[name], algorithm="direct")
+    for check_gradient in (check_data, check_weights):
+        check_gradient(GRADIENT_CASES["groups_of_4_strided"], algorithm="direct")
+        check_gradient(CASES["odd_channels"], algorithm="fft")
+    check_weights(CASES["dense_bfloat16"], algorithm="implicit_gemm")
+    check_weights(CASES["partial_tiles"], algorithm="winograd")
+    check_bias(CASES["odd_channels"])
     with dk.config(max_isa="portable"):
         check(CASES["dense_float16"], algorithm="direct")
         quantized_cases.check(quantized_cases.CASES["groups_signed"])

@@ -19,6 +19,8 @@ from dnnkit.ops.conv.problem import ConvProblem
 
 _SLAB_VECTORS = 4  # of channels, so that a strided walk over the pixels takes several cache lines from each
 
+Channels = Iterator[tuple[Value, int]]  # the first and how many; a loop over it emits its body for each length
+
 
 class Place(NamedTuple):
     """Which part it is, along each of three ways to cut. Parts that share their inputs have the same `slab`."""
@@ -107,16 +109,13 @@ class Part(NamedTuple):
         groups, inputs, outputs = unravel(number, self.cuts)
         return Place(groups, inputs, outputs, number // self.cuts[2])
 
-    def input_channels(self, b: KernelBuilder, slab: Value) -> Iterator[tuple[Value, int]]:
-        """The first and how many. The body is emitted once more if the last part has fewer."""
+    def input_channels(self, b: KernelBuilder, slab: Value) -> Channels:
         return self._channels(b, slab // self.cuts[1], slab % self.cuts[1], self.layer.group_inputs, self.inputs)
 
-    def output_channels(self, b: KernelBuilder, place: Place) -> Iterator[tuple[Value, int]]:
+    def output_channels(self, b: KernelBuilder, place: Place) -> Channels:
         return self._channels(b, place.groups, place.outputs, self.layer.group_outputs, self.outputs)
 
-    def _channels(
-        self, b: KernelBuilder, groups: Value, piece: Value, width: int, size: int
-    ) -> Iterator[tuple[Value, int]]:
+    def _channels(self, b: KernelBuilder, groups: Value, piece: Value, width: int, size: int) -> Channels:
         first = groups * (self.groups * width) + piece * size
         if self.groups > 1:
             counts = b.piece_length(groups, self.layer.groups * width, self.groups * width)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from dnnkit.backends.cpu import floats
-from dnnkit.backends.cpu.gemm_tile import with_earlier
+from dnnkit.backends.cpu.gemm_tile import multiply_add, with_earlier
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.memory import odd_lines
 from dnnkit.backends.cpu.values import Index, Value
@@ -33,6 +33,7 @@ class Products(NamedTuple):
 
     part: Part
     columns: int
+    paired: bool = False  # whether a lane holds two bfloat16
 
     @property
     def row_bytes(self) -> int:
@@ -70,6 +71,7 @@ class Products(NamedTuple):
         """`fetch` is called in the innermost loop."""
         part, layer, size = self.part, self.part.layer, self.part.layer.dtype.accumulator.size
         type, (most_rows, most_columns) = floats.sum_type(b, layer.dtype), self.tile
+        operand = layer.dtype if self.paired else layer.dtype.accumulator
         with b.loop(part.bundles) as bundle:
             dy = operands.dy + bundle * (part.bundle_groups * part.outputs * size)
             for first_column, columns in b.pieces(self.columns, most_columns):
@@ -89,7 +91,8 @@ class Products(NamedTuple):
                         input = functools.cache(lambda c, starts=starts, moved=moved: b.load(type, starts[c] + moved))
                         # The fewer of the two kinds stay in registers while the others pass.
                         for row, column in cells if columns <= rows else sorted(cells, key=lambda cell: cell[1]):
-                            totals[row, column].set(b.fma(gradient(row), input(column), totals[row, column].get()))
+                            total = totals[row, column]
+                            total.set(multiply_add(b, operand, total.get(), gradient(row), input(column)))
                         fetch()
                     values = with_earlier(b, [totals[cell].get() for cell in cells], slots, any_earlier)
                     for value, slot in zip(values, slots):

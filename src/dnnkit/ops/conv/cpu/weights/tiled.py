@@ -7,7 +7,7 @@ copies. Short sums are added to longer ones, which keeps the rounding error smal
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from dnnkit.backends.cpu.builder import Module
@@ -21,7 +21,7 @@ from dnnkit.ops.conv.cpu.boxes import Box, Grid, unravel
 from dnnkit.ops.conv.cpu.layer import Layer, output_sizes
 from dnnkit.ops.conv.cpu.staging import Inputs, Staging
 from dnnkit.ops.conv.cpu.weights.fetching import Fetcher
-from dnnkit.ops.conv.cpu.weights.parts import Part, Place, Row
+from dnnkit.ops.conv.cpu.weights.parts import Channels, Part, Place, Row
 from dnnkit.ops.conv.cpu.weights.products import Operands, Products
 from dnnkit.ops.conv.cpu.weights.splits import Stretch, splits_of, stretches, with_tasks_for
 from dnnkit.ops.conv.problem import ConvProblem
@@ -79,8 +79,7 @@ class Tiled:
     def _add_box(self, b: KernelBuilder, place: Place, number: Value, any_earlier: Value) -> None:
         box, table, staging = Box.numbered(b, number), b.stack(8 * _MOST_PIXELS), self.dy_staging
         inputs, cursor = self._inputs(b, box, number, place.slab), b.variable(table)
-        for first, count in self.part.output_channels(b, place):
-            staging.stage(b, box, b.scratch("dy"), first, count)
+        self._copy(b, staging, box, b.scratch("dy"), lambda: self.part.output_channels(b, place))
         for pixel in b.nest(box.size):
             b.store(b.index(inputs.pixels.offset(pixel)), cursor.get())
             cursor.set(cursor.get() + 8)
@@ -94,8 +93,8 @@ class Tiled:
 
         pixels, dy_stride = b.index(box.pixels), staging.channels * staging.dtype.size
         operands = Operands(pixels, b.scratch("dy"), dy_stride, column, lambda pixel: b.load(I64, table + 8 * pixel))
-        following = Box.numbered(b, (number + 1) % b.argument("boxes"))
-        ahead = Fetcher(b, self.part, place, [following], pixels * self.products.tiles, self.products.tiles)
+        following = self._boxes_read(b, Box.numbered(b, (number + 1) % b.argument("boxes")))
+        ahead = Fetcher(b, self.part, place, following, pixels * self.products.tiles, self.products.tiles)
         self.products.emit(b, operands, b.scratch("sums"), any_earlier, ahead.fetch)
 
     def _inputs(self, b: KernelBuilder, box: Box, number: Value, slab: Value) -> Inputs:
@@ -104,8 +103,16 @@ class Tiled:
         return self.staging.inputs(box, b.scratch("staged"))
 
     def stage(self, b: KernelBuilder, box: Box, slab: Value, start: Value) -> None:
-        for first, count in self.part.input_channels(b, slab):
-            self.staging.stage(b, box, start, first, count)
+        self._copy(b, self.staging, box, start, lambda: self.part.input_channels(b, slab))
+
+    def _copy(
+        self, b: KernelBuilder, staging: Staging, box: Box, start: Value, channels: Callable[[], Channels]
+    ) -> None:
+        for first, count in channels():
+            staging.stage(b, box, start, first, count)
+
+    def _boxes_read(self, b: KernelBuilder, box: Box) -> Iterator[Box]:
+        yield box
 
     def _row(self, b: KernelBuilder, bundle: Value, output: Value) -> Row:
         start, width = self.products.row(b.scratch("sums"), bundle, output), self.layer.window[2]
@@ -147,19 +154,21 @@ class Tiled:
         arguments = grid.arguments() | {"boxes": grid.boxes}
         return Work(self, splits * self.part.parts, arguments, scratch)
 
+    def _copy_cycles(self, grid: Grid) -> float:
+        return costs.staging(self.staging, grid.box) + costs.staging(self.dy_staging, grid.box)
+
     def cycles(self, problem: ConvProblem, splits: int) -> float:
         grid, products = self._grid(problem), self.products
-        copying = costs.staging(self.staging, grid.box) + costs.staging(self.dy_staging, grid.box)
-        box = copying + grid.pixels * products.cycles + products.nbytes / 64
+        box = self._copy_cycles(grid) + grid.pixels * products.cycles + products.nbytes / 64
         return self.part.parts * (box * problem.pixels / grid.pixels + splits * products.nbytes / 8)
 
 
-def kernels(problem: ConvProblem, *, patches: bool, kind: type[Tiled] = Tiled) -> Iterator[Tiled]:
+def kernels(problem: ConvProblem, *, patches: bool) -> Iterator[Tiled]:
     """With `patches`, every axis is unfolded. Otherwise only those whose windows do not overlap."""
     layer = Layer.of(problem)
     sums = layer.target.cache_bytes * 5 // 16 // layer.dtype.accumulator.size
     unfolded = tuple(patches or window.stride >= window.taps for window in layer.windows)
-    yield kind(Part.largest(problem, sums, layer.taps), unfolded, flat=False)
+    yield Tiled(Part.largest(problem, sums, layer.taps), unfolded, flat=False)
     if layer.group_inputs % layer.lanes and layer.group_inputs < 4 * layer.lanes and layer.taps > 1:
         part = Part.largest(problem, sums, ceil_div(layer.taps * layer.group_inputs, layer.lanes), one_group=True)
-        yield kind(part, (True, True, unfolded[2] or layer.windows[2].dilation > 1), flat=True)
+        yield Tiled(part, (True, True, unfolded[2] or layer.windows[2].dilation > 1), flat=True)
