@@ -25,6 +25,11 @@ def seconds(card: Card, *, programs: int, resident: int, busy_ns: float, alone_n
     return (LAUNCH_NS + (compute**3 + memory**3) ** (1 / 3)) * 1e-9
 
 
+def pass_seconds(card: Card, memory_bytes: float) -> float:
+    """A launch that is bound by memory."""
+    return (LAUNCH_NS + memory_bytes / (MEMORY_BYTES_PER_NS * card.multiprocessors)) * 1e-9
+
+
 def copy_seconds(card: Card, spec: ArraySpec) -> float:
     """A launch of its own that changes an array's layout, at about half of the memory's speed."""
-    return (2 * LAUNCH_NS + 4 * spec.nbytes / (MEMORY_BYTES_PER_NS * card.multiprocessors)) * 1e-9
+    return LAUNCH_NS * 1e-9 + pass_seconds(card, 4 * spec.nbytes)

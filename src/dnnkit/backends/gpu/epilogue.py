@@ -79,3 +79,10 @@ def finish_and_store(
     if epilogue.blends:
         result += epilogue.beta * views.load(out, offsets, mask).to(sums.dtype)
     views.store(out, offsets, result, mask)
+
+
+@triton.jit
+def blend_and_store(epilogue: KernelEpilogue, sums: tl.tensor, out: View, where: tl.tuple, mask: tl.tensor) -> None:
+    """For a result without a residual, whose bias is not worth fetching early."""
+    bias = load_bias(epilogue, where[2] + tl.zeros(mask.shape, tl.int32), mask)
+    finish_and_store(epilogue, sums, bias, None, out, where, mask)

@@ -26,6 +26,20 @@ class Grid(NamedTuple):
         return Scalar("i64" if self.wide else "i32", value, multiple)
 
 
+class Divisor(NamedTuple):
+    """A run-time number, with what turns a 32-bit division by it into a multiplication."""
+
+    value: Any
+    multiplier: Any
+    shift: Any
+
+
+def divisor_of(value: int, grid: Grid) -> Divisor:
+    shift = 0 if grid.wide else (value - 1).bit_length()
+    multiplier = (1 << 31 + shift) // value + 1
+    return Divisor(grid.integer(value), Scalar("i32", 0 if grid.wide else multiplier - (1 << 32)), Scalar("i32", shift))
+
+
 def is_wide(magnitudes: Iterable[int]) -> bool:
     """`magnitudes` are the largest counts, coordinates and offsets that a kernel computes."""
     return max(magnitudes) >= _NARROW_LIMIT
@@ -54,3 +68,14 @@ def begin(grid: Grid) -> tl.tensor:
 @triton.jit
 def as_index(value: tl.tensor, grid: Grid) -> tl.tensor:
     return tl.cast(value, tl.int64 if grid.wide else tl.int32)
+
+
+@triton.jit
+def divided(number: tl.tensor, divisor: Divisor) -> tl.tuple:
+    """The quotient and the remainder of a number that is not negative."""
+    if divisor.value.dtype == tl.int64:
+        quotient = number // divisor.value
+    else:
+        high = tl.umulhi(number.to(tl.uint32) * 2, divisor.multiplier.to(tl.uint32))
+        quotient = (high >> divisor.shift.to(tl.uint32)).to(tl.int32)
+    return quotient, number - quotient * divisor.value

@@ -43,6 +43,11 @@ def vector_length(spec: ArraySpec, run: int = 0) -> int:
     return math.gcd(VECTOR_BYTES // spec.dtype.size, spec.shape[1], run, spec.steps[0], *spec.steps[2:])
 
 
+def reaches(*specs: ArraySpec | None) -> list[int]:
+    """For each array, a bound on its counts and offsets in elements."""
+    return [max(spec.size, spec.span[1] // spec.dtype.size) for spec in specs if spec]
+
+
 @triton.jit
 def offsets_at(view: View, outer: tl.tensor, position: tl.tuple, channel: tl.tensor) -> tl.tensor:
     offsets = outer * view.outer_step

@@ -67,6 +67,15 @@ def split_tap(tap: tl.tensor, axes: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def flipped(tap: tl.tuple, axes: tl.tuple) -> tl.tuple:
+    """The tap that is as far from the window's other end."""
+    position: tl.tuple = ()
+    for axis in tl.static_range(len(axes)):
+        position += (axes[axis].window - 1 - tap[axis],)
+    return position
+
+
+@triton.jit
 def source(cell: tl.tensor, axis: KernelAxis) -> tl.tuple:
     """The cell of the image that stands at `cell`, and whether there is one; if not, the value there is zero."""
     if axis.mode == _REFLECT:
@@ -76,6 +85,31 @@ def source(cell: tl.tensor, axis: KernelAxis) -> tl.tuple:
     elif axis.mode == _CIRCULAR:
         cell = tl.where(cell < 0, cell + axis.period, tl.where(cell >= axis.size, cell - axis.period, cell))
     return cell, (cell >= 0) & (cell < axis.size)
+
+
+@triton.jit
+def copies_of(cell: tl.tensor, axis: KernelAxis, length: tl.tensor) -> tl.tensor:
+    """A bound, of at least 1, on the places where `cell` stands in the first `length` cells of the padded image."""
+    count = tl.full(cell.shape, 3 if axis.mode == _REFLECT or axis.mode == _CIRCULAR else 1, cell.dtype)
+    if axis.mode == _REPLICATE:
+        count += tl.where(cell == 0, tl.maximum(axis.before, 0), 0)
+        count += tl.where(cell == axis.size - 1, tl.maximum(length - axis.before - axis.size, 0), 0)
+    return count
+
+
+@triton.jit
+def copy_of(cell: tl.tensor, number: tl.tensor, axis: KernelAxis, length: tl.tensor) -> tl.tuple:
+    """One of those places, and whether it exists: the inverse of `source`."""
+    if axis.mode == _REPLICATE:
+        copy = tl.where(cell == 0, -tl.maximum(axis.before, 0), cell) + number
+        exists = source(copy, axis)[0] == cell
+    else:
+        below = -cell if axis.mode == _REFLECT else cell - axis.period
+        above = 2 * (axis.size - 1) - cell if axis.mode == _REFLECT else cell + axis.period
+        copy = tl.where(number == 0, cell, tl.where(number == 1, below, above))
+        exists = (number == 0) | tl.where(number == 1, copy < 0, copy >= axis.size)
+    place = copy + axis.before
+    return place, exists & (place >= 0) & (place < length)
 
 
 @triton.jit
