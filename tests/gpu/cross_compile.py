@@ -83,12 +83,15 @@ def check_parameters(program, card):
     assert laid_out[: len(declared)] == declared
 
 
+def check_program(program, card):
+    check_tuples(tuple(argument for argument in program.ordered if isinstance(argument, tuple)))
+    program.compile(card)
+    if card.backend == "cuda":
+        check_parameters(program, card)
+
+
 if __name__ == "__main__":
     target = CARDS[sys.argv[1]]
     for variant in variants(target):
         print(variant.name, flush=True)
-        program = variant.program()
-        check_tuples(tuple(argument for argument in program.ordered if isinstance(argument, tuple)))
-        program.compile(target)
-        if target.backend == "cuda":
-            check_parameters(program, target)
+        check_program(variant.steps()[0].work, target)

@@ -1,5 +1,6 @@
 """Putting test arrays on the GPU, and running a chosen kernel on them."""
 
+import functools
 from unittest import mock
 
 import numpy as np
@@ -11,8 +12,7 @@ from dnnkit.core import settings
 from dnnkit.core.arrays import to_numpy
 from dnnkit.core.dtypes import DTYPES
 from dnnkit.dispatch import primitive
-from dnnkit.ops.conv.api import CONV
-from tests import conv_cases
+from tests import conv_cases, conv_gradient_cases
 
 HAS_CARD = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_CARD else "cpu"
@@ -37,18 +37,28 @@ def tensor(values, dtype="float32", layout="channels_last"):
     return place(np.asarray(values).astype(DTYPES[dtype].numpy), layout)[0]
 
 
-def offers(*arrays, **options):
-    """Every candidate for that call of dk.conv, as (algorithm, candidate), the cheapest first."""
-    problem = dk.plan(dk.conv, *arrays, **options, algorithm="reference").problem
-    on_gpu = [algorithm for algorithm in CONV.algorithms if algorithm.device == "gpu"]
-    found = [(each.name, c) for each in on_gpu for c in each.candidates(problem, settings.current())]
+def offers(*arrays, function=dk.conv, **options):
+    """Every candidate that "auto" may pick for that call, as (algorithm, candidate), the cheapest first."""
+    problem, current = dk.plan(function, *arrays, **options, algorithm="reference").problem, settings.current()
+    allowed = [
+        each
+        for each in primitive.PRIMITIVES[function].algorithms
+        if each.device == "gpu" and (current.transforms or not each.transforms) and not each.why_not(problem, current)
+    ]
+    found = [(each.name, candidate) for each in allowed for candidate in each.candidates(problem, current)]
     return sorted(found, key=lambda offer: offer[1].seconds)
 
 
-def run_offer(offer, *arrays, **options):
-    CONV.runners.clear()
+def exact_offers(*arrays, **options):
+    """Those whose sums of small integers are exact."""
+    with dk.config(transforms=False):
+        return offers(*arrays, **options)
+
+
+def run_offer(offer, *arrays, function=dk.conv, **options):
+    primitive.PRIMITIVES[function].runners.clear()
     with mock.patch.object(primitive, "choose", lambda *_: offer):
-        return dk.conv(*arrays, **options)
+        return function(*arrays, **options)
 
 
 class Declined(Exception):
@@ -57,15 +67,29 @@ class Declined(Exception):
 
 def using(kernel, rank=0):
     """dk.conv, held to the variants whose name starts with `kernel`: the cheapest, or the one of that rank."""
+    return functools.partial(calling(kernel, rank), dk.conv)
 
-    def conv(*arrays, **options):
-        matching = [offer for offer in offers(*arrays, **options) if offer[1].variant.startswith(kernel)]
+
+def calling(kernel, rank=0):
+    """The same for any function, which the call takes first."""
+
+    def call(function, *arrays, **options):
+        found = offers(*arrays, function=function, **options)
+        matching = [offer for offer in found if offer[1].variant.startswith(kernel)]
         if len(matching) <= rank:
             raise Declined(kernel)
-        return run_offer(matching[rank], *arrays, **options)
+        return run_offer(matching[rank], *arrays, function=function, **options)
 
-    return conv
+    return call
 
 
 def check(case, run=dk.conv, **options):
     conv_cases.check(case, run, place, to_numpy, **options)
+
+
+def check_direction(direction, case, run=conv_gradient_cases.call, **options):
+    """`run` takes the function first."""
+    if direction == "forward":
+        check(case, functools.partial(run, dk.conv), **options)
+    else:
+        getattr(conv_gradient_cases, f"check_{direction}")(case, run, place=place, fetch=to_numpy, **options)

@@ -14,6 +14,7 @@ from dnnkit.backends.gpu.arguments import Pointer, Scalar, map_leaves
 from dnnkit.core.arrays import describe, is_tensor, unpacked
 from dnnkit.core.spec import Device
 from dnnkit.dispatch import primitive
+from dnnkit.ops.conv.gpu.transforms import points
 
 # An A100 cut down, so that small problems get the large tiles. The interpreter cannot run what is Hopper's alone.
 CARD = card.Card(0, "cuda", 80, multiprocessors=1, shared_bytes=163 << 10)
@@ -30,6 +31,9 @@ def install(monkeypatch):
     monkeypatch.setattr(table, "_upload", lambda words, card: torch.from_numpy(words))
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda self, stream: None)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda index=None: SimpleNamespace(synchronize=lambda: None))
+
+    # Its time goes by the number of programs, and Winograd's are many and long.
+    monkeypatch.setattr(points, "LANES", 1024)
 
     # The arguments arrive converted, and constants must stay constants.
     monkeypatch.setattr(interpreter, "_implicit_cvt", lambda argument: argument)

@@ -11,7 +11,7 @@ from torch.nn import functional
 import dnnkit as dk
 from dnnkit.backends.gpu import launch
 from tests.conv_cases import BASE
-from tests.gpu.device import check, needs_card, offers, run_offer
+from tests.gpu.device import check, exact_offers, needs_card, run_offer
 from tests.gpu.kernels import GATHER, PLAIN, SMALL_GROUPS, STEM, each_kernel
 from tests.gpu.subprocesses import run_module
 
@@ -55,7 +55,7 @@ def test_many_tiles_a_multiprocessor_are_exact_on_every_run(x_shape, w_shape, st
     sums = exact(x, w, **options)
     residual = integers(*sums.shape, dtype=dtype) if dtype == torch.bfloat16 else None
     expected = dk.channels_last((sums if residual is None else sums + residual).to(dtype))
-    for offer in offers(x, w, residual=residual, **options):
+    for offer in exact_offers(x, w, residual=residual, **options):
         for _ in range(5):
             out = run_offer(offer, x, w, residual=residual, out=torch.full_like(expected, np.nan), **options)
             assert torch.equal(out, expected), offer[1].variant

@@ -17,6 +17,13 @@ def test_every_kernel_compiles(target):
     assert compiled == {"gather", "plain", "small_groups", "stem"} | gluon
 
 
+@pytest.mark.parametrize("target", CARDS)
+def test_the_kernels_of_training_and_of_the_other_algorithms_compile(target):
+    compiled = set(run_module("tests.gpu.cross_compile_training", target).splitlines())
+    assert {"_stem_data", "_small_groups_weights", "_patches", "_spread", "_multiply_spectra"} < compiled
+    assert ("hopper_weights" in compiled) == hopper.runs_on(CARDS[target])
+
+
 @pytest.mark.parametrize(
     ("target", "version", "offered"),
     [("sm_90", "3.6.0", True), ("sm_90", "3.60.0", False), ("sm_90", "4.0.0", False), ("sm_80", "3.6.0", False)],

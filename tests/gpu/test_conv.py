@@ -26,7 +26,8 @@ def should_decline(kernel, case):
         return not (walks_down and stride < window[0] <= 7)
     if kernel is HOPPER:
         layouts = {case.layout, case.out_layout, case.residual} - {None, "out"}
-        return layouts != {"channels_last"} or "padding_mode" in options or options.get("blend", (1, 0))[1] != 0
+        two_addends = case.residual and options.get("blend", (1, 0))[1] != 0
+        return layouts != {"channels_last"} or "padding_mode" in options or two_addends
     return False
 
 

@@ -11,7 +11,7 @@ from dnnkit.core.arrays import to_numpy
 from dnnkit.dispatch.primitive import MOST_PLANS
 from dnnkit.ops.conv.api import CONV
 from tests.conv_cases import BASE
-from tests.gpu.device import DEVICE, HAS_CARD, check, needs_card, offers, run_offer, tensor
+from tests.gpu.device import DEVICE, HAS_CARD, check, exact_offers, needs_card, run_offer, tensor
 from tests.gpu.kernels import each_kernel
 
 pytestmark = pytest.mark.gpu
@@ -21,7 +21,7 @@ each_width = pytest.mark.parametrize("dtype", ["float32", "float16"])
 
 
 def assert_every_variant_gives(expected, *arrays, **options):
-    for offer in offers(*arrays, **options):
+    for offer in exact_offers(*arrays, **options):
         result = to_numpy(run_offer(offer, *arrays, **options))
         assert_array_equal(result.ravel(), np.ravel(expected), err_msg=offer[1].variant)
 
@@ -74,8 +74,8 @@ def test_float32_is_not_rounded_unasked():
 def test_tf32_is_used_on_request():
     x, w = tensor(np.full((8, 64, 16, 16), 1 + 2.0**-12)), tensor(np.eye(64).reshape(64, 64, 1, 1))
     with dk.config(tf32=True):
-        for offer in offers(x, w):
-            assert torch.all(run_offer(offer, x, w) == (1 if offer[0] == "implicit_gemm" else x))
+        for offer in exact_offers(x, w):
+            assert torch.all(run_offer(offer, x, w) == (x if offer[0] == "direct" else 1))
 
 
 @each_kernel
@@ -135,7 +135,7 @@ def test_programs_in_several_rows_of_the_grid(kernel, monkeypatch):
 )
 def test_sizes_beyond_the_limits_of_a_grid(batch, channels):
     x, w = torch.full((batch, channels, 1, 1), 3.0, device=DEVICE), torch.full((channels, 1, 1, 1), 2.0, device=DEVICE)
-    for offer in offers(x, w, groups=channels)[: None if HAS_CARD else 1]:
+    for offer in exact_offers(x, w, groups=channels)[: None if HAS_CARD else 1]:
         assert torch.all(run_offer(offer, x, w, groups=channels) == 6)
 
 
@@ -176,7 +176,7 @@ def test_changing_shapes_share_a_few_kernels(dtype, inputs, groups, monkeypatch)
 
 def test_workspace_is_the_copy_of_the_weights_and_can_be_refused():
     x, w = tensor(np.ones((8, 64, 16, 16)), "float16"), tensor(np.ones((64, 64, 3, 3)), "float16", "contiguous")
-    assert {candidate.workspace_bytes for _, candidate in offers(x, w)} == {0, w.nbytes}
+    assert {each.workspace_bytes for name, each in exact_offers(x, w) if name != "gemm"} == {0, w.nbytes}
     assert dk.plan(dk.conv, x, dk.pack(w)).workspace_bytes == 0
     with dk.config(workspace_limit=0):
         assert dk.plan(dk.conv, x, w, algorithm="implicit_gemm").workspace_bytes == 0

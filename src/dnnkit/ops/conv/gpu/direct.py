@@ -1,18 +1,26 @@
 """Convolution with few inputs to each output: depthwise, and small groups."""
 
-from dnnkit.backends.gpu.card import card_of
+from dnnkit.backends.gpu.card import Card, card_of
 from dnnkit.core.settings import Settings
-from dnnkit.dispatch.algorithm import Candidate
-from dnnkit.ops.conv.gpu import plain, small_groups
-from dnnkit.ops.conv.gpu.variant import reading_weights_in_place
+from dnnkit.dispatch.algorithm import Candidate, Problem
+from dnnkit.ops.conv.gpu import directions, plain, small_groups
+from dnnkit.ops.conv.gpu.variant import Variant
+from dnnkit.ops.conv.gpu.weight_gradient import plain as plain_weights
+from dnnkit.ops.conv.gpu.weight_gradient import small_groups as small_groups_weights
 from dnnkit.ops.conv.problem import ConvProblem
 
 
-def why_not(problem: ConvProblem, settings: Settings) -> str | None:
+def why_not(problem: Problem, settings: Settings) -> str | None:
     return card_of(problem.out.device).why_not()
 
 
-def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
-    card = card_of(problem.out.device)
-    variants = [*plain.variants(problem, card), *small_groups.variants(problem, card)]
-    return [reading_weights_in_place(each, problem, card, settings) for each in variants]
+def candidates(problem: directions.AnyDirection, settings: Settings) -> list[Candidate]:
+    return directions.candidates(problem, settings, forward=_forward, weights=_weights)
+
+
+def _forward(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
+    return [*plain.variants(problem, card), *small_groups.variants(problem, card)]
+
+
+def _weights(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
+    return [*plain_weights.variants(problem, card, settings), *small_groups_weights.variants(problem, card, settings)]

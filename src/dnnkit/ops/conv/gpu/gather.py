@@ -20,13 +20,13 @@ from dnnkit.backends.gpu.program import Program
 from dnnkit.backends.gpu.window import split_pixel, split_tap, under_tap
 from dnnkit.core.integers import ceil_div
 from dnnkit.core.settings import Settings
-from dnnkit.ops.conv.gpu.layer import Layer, layer_arguments
+from dnnkit.ops.conv.gpu.layer import Layer, layer_arguments, weight_offsets
 from dnnkit.ops.conv.gpu.variant import Variant
 from dnnkit.ops.conv.problem import ConvProblem
 
 
 @dataclass(frozen=True, slots=True)
-class _Unit:
+class Unit:
     """What does the multiplying."""
 
     precision: str
@@ -36,10 +36,10 @@ class _Unit:
 
 
 _WIDE_SHAPES = ((128, 128), (128, 64), (64, 64), (128, 32), (128, 16))
-_SIXTEEN_BIT = _Unit("ieee", 4200, 64, _WIDE_SHAPES)
-_TF32 = _Unit("tf32", 2100, 32, _WIDE_SHAPES)
-_FLOAT64 = _Unit("float64", 400, 16, ((64, 64), (32, 32), (128, 16)))
-_FLOAT32 = _Unit("ieee", 160, 16, ((128, 64), (32, 32), (128, 16)))
+_SIXTEEN_BIT = Unit("ieee", 4200, 64, _WIDE_SHAPES)
+_TF32 = Unit("tf32", 2100, 32, _WIDE_SHAPES)
+_FLOAT64 = Unit("float64", 400, 16, ((64, 64), (32, 32), (128, 16)))
+_FLOAT32 = Unit("ieee", 160, 16, ((128, 64), (32, 32), (128, 16)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,17 +48,18 @@ class _Tile:
     filters: int
     depth: int
     stages: int
-    unit: _Unit
+    unit: Unit
 
 
 def variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
-    unit = _unit(problem, card, settings)
+    unit = unit_for(problem, card, settings)
     widest = max(triton.next_power_of_2(problem.group_outputs), 16)
     if not _has_whole_vectors(problem):
         widest = min(widest, 64)
     tiles = [_tile(problem, card, unit, pixels, filters) for pixels, filters in unit.shapes if filters <= widest]
     return [
-        Variant(
+        Variant.of(
+            problem,
             f"gather {tile.pixels}x{tile.filters}x{tile.depth}",
             _seconds(problem, card, tile),
             functools.partial(_program, problem, card, tile),
@@ -67,7 +68,7 @@ def variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Varia
     ]
 
 
-def _unit(problem: ConvProblem, card: Card, settings: Settings) -> _Unit:
+def unit_for(problem: ConvProblem, card: Card, settings: Settings) -> Unit:
     if problem.dtype.size == 2:
         return _SIXTEEN_BIT
     if problem.dtype.size == 4 and settings.tf32:
@@ -76,7 +77,7 @@ def _unit(problem: ConvProblem, card: Card, settings: Settings) -> _Unit:
     return _FLOAT64 if problem.dtype.size == 8 or card.has_float64_tensor_cores else _FLOAT32
 
 
-def _tile(problem: ConvProblem, card: Card, unit: _Unit, pixels: int, filters: int) -> _Tile:
+def _tile(problem: ConvProblem, card: Card, unit: Unit, pixels: int, filters: int) -> _Tile:
     depth = unit.depth
     if filters < 64 or not _has_whole_vectors(problem):
         depth //= 2
@@ -152,14 +153,19 @@ def _gather_conv(
         tap, depth, in_reduction = reduction_block(layer, as_index(step, grid), DEPTH)
         cells, inside = under_tap(layer.x, layer.axes, image, position, tap, live & in_reduction)
         inputs = views.load(layer.x, cells + (group * layer.group_inputs + depth) * layer.x.channel_step, inside)
-        offsets = views.offsets_at(layer.w, channel[:, None], tap, depth)
+        offsets = weight_offsets(layer, group, within[:, None], tap, depth)
         weights = views.load(layer.w, offsets, exists[:, None] & in_reduction)
-        if PRECISION == "float64":
-            inputs, weights = inputs.to(tl.float64), weights.to(tl.float64)
-        sums = tl.dot(inputs, weights.trans(), sums, "tf32" if PRECISION == "tf32" else "ieee", out_dtype=SUM)
+        sums = multiply(inputs, weights.trans(), sums, PRECISION)
 
     where = (image, position, channel[None, :])
     finish_and_store(layer.epilogue, sums.to(ROUNDED), bias, layer.residual, layer.out, where, live & exists[None, :])
+
+
+@triton.jit
+def multiply(left: tl.tensor, right: tl.tensor, sums: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
+    if PRECISION == "float64":
+        left, right = left.to(tl.float64), right.to(tl.float64)
+    return tl.dot(left, right, sums, "tf32" if PRECISION == "tf32" else "ieee", out_dtype=sums.dtype)
 
 
 @triton.jit

@@ -20,10 +20,10 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from dnnkit.backends.gpu.epilogue import KernelEpilogue, finish, load_bias
 from dnnkit.backends.gpu.grid import Grid, begin
-from dnnkit.backends.gpu.window import split_tap
+from dnnkit.backends.gpu.window import flipped, split_tap
 
 # These were renamed after Triton 3.6.
-_copy_in = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+copy_in = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 _copy_out = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 _team_barrier = getattr(gl, "barrier", None) or gl.thread_barrier
 
@@ -33,7 +33,7 @@ class Maps(NamedTuple):
 
     x: Any
     w: Any
-    residual: Any
+    addend: Any  # the residual, or the old output of a blend, or None
     out: Any
 
 
@@ -48,6 +48,7 @@ class Tiling(NamedTuple):
     chunks: Any  # steps under one tap
     steps: Any  # in one tile
     outputs: Any
+    backwards: Any  # whether the weights are those of a Phase
 
 
 class Ring(NamedTuple):
@@ -62,17 +63,17 @@ class Ring(NamedTuple):
 class Team(NamedTuple):
     """Shared memory with one entry for each team."""
 
-    staging: Any  # holds the residual, and then the result on its way out
+    staging: Any  # holds the addend, and then the result on its way out
     turn: Any
-    residual_ready: Any
+    addend_ready: Any
 
 
 @gluon.jit
 def hopper_conv(
     grid: Grid, maps: Maps, tiling: Tiling, epilogue: KernelEpilogue, STAGES: gl.constexpr, TEAMS: gl.constexpr
 ) -> None:
-    ring = Ring(_tiles(maps.x, STAGES), _tiles(maps.w, STAGES), _barriers(STAGES), _barriers(STAGES))
-    team = Team(_tiles(maps.out, TEAMS), _barriers(TEAMS), _barriers(TEAMS))
+    ring = Ring(new_tiles(maps.x, STAGES), new_tiles(maps.w, STAGES), new_barriers(STAGES), new_barriers(STAGES))
+    team = Team(new_tiles(maps.out, TEAMS), new_barriers(TEAMS), new_barriers(TEAMS))
     hopper.fence_async_shared()
     begin(grid)
     if TEAMS == 2:
@@ -92,12 +93,12 @@ def hopper_conv(
 
 
 @gluon.jit
-def _tiles(tensor_map: gl.tensor, COUNT: gl.constexpr) -> gl.shared_memory_descriptor:
+def new_tiles(tensor_map: gl.tensor, COUNT: gl.constexpr) -> gl.shared_memory_descriptor:
     return gl.allocate_shared_memory(tensor_map.dtype, [COUNT] + tensor_map.block_type.shape, tensor_map.layout)
 
 
 @gluon.jit
-def _barriers(COUNT: gl.constexpr) -> gl.shared_memory_descriptor:
+def new_barriers(COUNT: gl.constexpr) -> gl.shared_memory_descriptor:
     barriers = gl.allocate_shared_memory(gl.int64, [COUNT, 1], mbarrier.MBarrierLayout())
     for index in gl.static_range(COUNT):
         mbarrier.init(barriers.index(index), count=1)
@@ -105,7 +106,7 @@ def _barriers(COUNT: gl.constexpr) -> gl.shared_memory_descriptor:
 
 
 @gluon.jit
-def _matrix(tile: gl.shared_memory_descriptor) -> gl.shared_memory_descriptor:
+def as_matrix(tile: gl.shared_memory_descriptor) -> gl.shared_memory_descriptor:
     return tile.reshape((tile.shape[tile.rank - 2], tile.shape[tile.rank - 1]))
 
 
@@ -121,26 +122,35 @@ def _origin(tile: gl.tensor, tiling: Tiling) -> gl.tuple:
 
 
 @gluon.jit
+def cell_under(position: gl.tuple, tap: gl.tuple, axes: gl.tuple) -> gl.tuple:
+    cell: gl.tuple = ()
+    for axis in gl.static_range(len(axes)):
+        cell += (position[axis] * axes[axis].stride - axes[axis].before + tap[axis] * axes[axis].dilation,)
+    return cell
+
+
+@gluon.jit
 def _fetch(maps: Maps, tiling: Tiling, ring: Ring) -> None:
     STAGES: gl.constexpr = ring.full.shape[0]
-    FILTERS: gl.constexpr = ring.weights.shape[ring.weights.rank - 2]
-    DEPTH: gl.constexpr = ring.weights.shape[ring.weights.rank - 1]
+    FILTERS: gl.constexpr = ring.weights.shape[ring.weights.rank - (1 if tiling.backwards else 2)]
+    DEPTH: gl.constexpr = ring.inputs.shape[ring.inputs.rank - 1]
     slot, lap = 0, 0
     for tile in range(gl.program_id(0), tiling.tiles, gl.num_programs(0)):
         image, position, block = _origin(tile, tiling)
         first_input = block // tiling.group_blocks * tiling.group_inputs
         for step in range(tiling.steps):
             tap, depth = split_tap(step // tiling.chunks, tiling.axes), step % tiling.chunks * DEPTH
-            cell: gl.tuple = ()
-            for axis in gl.static_range(len(tiling.axes)):
-                first = position[axis] * tiling.axes[axis].stride - tiling.axes[axis].before
-                cell += (first + tap[axis] * tiling.axes[axis].dilation,)
+            cell = cell_under(position, tap, tiling.axes)
+            if tiling.backwards:
+                corner = (first_input + depth,) + flipped(tap, tiling.axes) + (block % tiling.group_blocks * FILTERS,)
+            else:
+                corner = (block * FILTERS,) + tap + (depth,)
 
             full = ring.full.index(slot)
             mbarrier.wait(ring.empty.index(slot), lap ^ 1)
             mbarrier.expect(full, maps.x.block_type.nbytes + maps.w.block_type.nbytes)
-            _copy_in(maps.x, (image,) + cell + (first_input + depth,), full, ring.inputs.index(slot))
-            _copy_in(maps.w, (block * FILTERS,) + tap + (depth,), full, ring.weights.index(slot))
+            copy_in(maps.x, (image,) + cell + (first_input + depth,), full, ring.inputs.index(slot))
+            copy_in(maps.w, corner, full, ring.weights.index(slot))
             lap ^= (slot == STAGES - 1).to(gl.int32)
             slot = gl.where(slot == STAGES - 1, 0, slot + 1)
 
@@ -160,10 +170,10 @@ def _multiply(maps: Maps, tiling: Tiling, epilogue: KernelEpilogue, ring: Ring, 
         corner = (image,) + position + (block * FILTERS,)
         channel = block * FILTERS + gl.arange(0, FILTERS, gl.SliceLayout(0, LAYOUT))[None, :]
         bias = load_bias(epilogue, channel, channel < tiling.outputs)
-        if maps.residual is not None:
+        if maps.addend is not None:
             _wait_for_staging()
-            mbarrier.expect(team.residual_ready.index(ME), maps.residual.block_type.nbytes)
-            _copy_in(maps.residual, corner, team.residual_ready.index(ME), staging)
+            mbarrier.expect(team.addend_ready.index(ME), maps.addend.block_type.nbytes)
+            copy_in(maps.addend, corner, team.addend_ready.index(ME), staging)
 
         if TEAMS == 2:
             mbarrier.wait(team.turn.index(ME), (done & 1) ^ (1 - ME))
@@ -172,8 +182,9 @@ def _multiply(maps: Maps, tiling: Tiling, epilogue: KernelEpilogue, ring: Ring, 
         for index in range(tiling.steps):
             slot = step % STAGES
             mbarrier.wait(ring.full.index(slot), step // STAGES & 1)
-            inputs, weights = _matrix(ring.inputs.index(slot)), _matrix(ring.weights.index(slot))
-            pending = hopper.warpgroup_mma(inputs, weights.permute((1, 0)), pending, is_async=True)
+            inputs, weights = as_matrix(ring.inputs.index(slot)), as_matrix(ring.weights.index(slot))
+            right = weights if tiling.backwards else weights.permute((1, 0))
+            pending = hopper.warpgroup_mma(inputs, right, pending, is_async=True)
             # With one product in flight, the slot of the one before is free.
             pending = hopper.warpgroup_mma_init(hopper.warpgroup_mma_wait(1, deps=[pending]))
             mbarrier.arrive(ring.empty.index((step + STAGES - 1) % STAGES), pred=index > 0)
@@ -183,13 +194,17 @@ def _multiply(maps: Maps, tiling: Tiling, epilogue: KernelEpilogue, ring: Ring, 
         sums = hopper.warpgroup_mma_wait(0, deps=[pending])
         mbarrier.arrive(ring.empty.index((step - 1) % STAGES))
 
-        if maps.residual is None:
+        if maps.addend is None:
             result = finish(epilogue, sums, bias, None).to(staging.dtype)
             _wait_for_staging()
         else:
-            mbarrier.wait(team.residual_ready.index(ME), done & 1)
-            result = finish(epilogue, sums, bias, _matrix(staging).load(LAYOUT)).to(staging.dtype)
-        _matrix(staging).store(result)
+            mbarrier.wait(team.addend_ready.index(ME), done & 1)
+            addend = as_matrix(staging).load(LAYOUT)
+            if epilogue.blends:
+                result = (finish(epilogue, sums, bias, None) + epilogue.beta * addend.to(gl.float32)).to(staging.dtype)
+            else:
+                result = finish(epilogue, sums, bias, addend).to(staging.dtype)
+        as_matrix(staging).store(result)
         hopper.fence_async_shared()
         _team_barrier()
         _copy_out(maps.out, corner, staging)

@@ -1,27 +1,53 @@
-"""Convolution as a matrix product whose left operand, the im2col matrix, is never stored."""
+"""Convolution as a matrix product with the im2col matrix, which is never stored."""
 
 from dnnkit.backends.gpu.card import Card, card_of
 from dnnkit.core.settings import Settings
-from dnnkit.dispatch.algorithm import Candidate
-from dnnkit.ops.conv.gpu import gather, hopper, stem
+from dnnkit.dispatch.algorithm import Candidate, Problem
+from dnnkit.ops.conv.gpu import directions, filters, gather, hopper, stem
+from dnnkit.ops.conv.gpu.data_gradient import phases
+from dnnkit.ops.conv.gpu.data_gradient import stem as stem_data
 from dnnkit.ops.conv.gpu.layer import flattened
-from dnnkit.ops.conv.gpu.variant import Variant, copying_weights, reading_weights_in_place, with_channels_last_weights
+from dnnkit.ops.conv.gpu.variant import Variant
+from dnnkit.ops.conv.gpu.weight_gradient import copying
+from dnnkit.ops.conv.gpu.weight_gradient import gather as gather_weights
+from dnnkit.ops.conv.gpu.weight_gradient import hopper as hopper_weights
+from dnnkit.ops.conv.gpu.weight_gradient import stem as stem_weights
+from dnnkit.ops.conv.gradient_problems import DataGradientProblem
 from dnnkit.ops.conv.problem import ConvProblem
 
 
-def why_not(problem: ConvProblem, settings: Settings) -> str | None:
+def why_not(problem: Problem, settings: Settings) -> str | None:
     return card_of(problem.out.device).why_not()
 
 
-def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
-    card = card_of(problem.out.device)
-    found = [reading_weights_in_place(each, problem, card, settings) for each in _variants(problem, card, settings)]
-    if not (problem.w.is_channels_last and problem.w.aligned):
-        faster = _variants(with_channels_last_weights(problem), card, settings)
-        found += [copying_weights(each, problem, card, settings) for each in faster]
+def candidates(problem: directions.AnyDirection, settings: Settings) -> list[Candidate]:
+    return directions.candidates(problem, settings, forward=_forward, weights=_weights, data=_data)
+
+
+def _forward(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
+    found = _reading_weights_in_place(problem, card, settings)
+    if not (problem.w.packed or filters.lie_well(problem.w)):
+        found += filters.copying(problem, card, settings, _reading_weights_in_place)
     return found
 
 
-def _variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
+def _reading_weights_in_place(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
     problem = flattened(problem)
     return [*gather.variants(problem, card, settings), *hopper.variants(problem, card), *stem.variants(problem, card)]
+
+
+def _data(problem: DataGradientProblem, card: Card, settings: Settings) -> list[Variant]:
+    return [*phases.variants(problem, card, settings, _forward), *stem_data.variants(problem, card)]
+
+
+def _weights(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
+    return [
+        *_reading_images_in_place(problem, card, settings),
+        *copying.variants(problem, card, settings, _reading_images_in_place),
+        *stem_weights.variants(problem, card, settings),
+    ]
+
+
+def _reading_images_in_place(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
+    problem = flattened(problem)
+    return [*gather_weights.variants(problem, card, settings), *hopper_weights.variants(problem, card, settings)]

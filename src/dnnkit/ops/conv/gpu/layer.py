@@ -1,13 +1,17 @@
 """A convolution as its GPU kernels see it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, TypeVar
+
+import triton
+import triton.language as tl
 
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.epilogue import kernel_epilogue
 from dnnkit.backends.gpu.grid import grid_for
-from dnnkit.backends.gpu.views import view_of
-from dnnkit.backends.gpu.window import kernel_axes
+from dnnkit.backends.gpu.steps import Array
+from dnnkit.backends.gpu.views import offsets_at, reaches, view_of
+from dnnkit.backends.gpu.window import flipped, kernel_axes
 from dnnkit.core.geometry import Axis
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.problem import ConvProblem
@@ -15,6 +19,22 @@ from dnnkit.ops.conv.problem import ConvProblem
 X, W, BIAS, RESIDUAL, OUT = range(5)  # the slots of a call's addresses
 
 Problem = TypeVar("Problem", bound=ConvProblem)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Phase(ConvProblem):
+    """A convolution that reads its weights backwards: the window is flipped, and a group's inputs and outputs swap.
+
+    So a gradient of the data can use the forward pass's `w` where it lies.
+    """
+
+    @property
+    def out_channels(self) -> int:
+        return self.w.shape[1] * self.groups
+
+    @property
+    def group_inputs(self) -> int:
+        return self.w.shape[0] // self.groups
 
 
 class Layer(NamedTuple):
@@ -32,15 +52,30 @@ class Layer(NamedTuple):
     group_inputs: Any
     group_outputs: Any
     taps: Any
+    backwards: Any  # whether it is a Phase
 
 
-def layer_arguments(problem: ConvProblem, card: Card, *, by_group: bool = False) -> dict[str, Any]:
-    """The arguments `grid` and `layer`. `by_group` says that a program takes the channels of a single group."""
-    grid = grid_for(card, _offsets(problem) + coordinates(problem))
+def read_forwards(problem: ConvProblem) -> ConvProblem:
+    """A Phase as an ordinary problem, for a caller who then replaces its weights."""
+    return ConvProblem(**{field.name: getattr(problem, field.name) for field in fields(ConvProblem)})
+
+
+def arrays_of(problem: ConvProblem) -> tuple[Any, ...]:
+    """An Array or None for each slot."""
+    return tuple(spec and Array(spec, slot) for slot, spec in enumerate(_specs(problem)))
+
+
+def layer_arguments(problem: ConvProblem, card: Card, *, by_group: bool = False, reach: int = 0) -> dict[str, Any]:
+    """The arguments `grid` and `layer`.
+
+    `by_group` says that a program takes the channels of a single group. `reach` bounds its offsets into other arrays.
+    """
+    grid = grid_for(card, [reach, *reaches(*_specs(problem)), *coordinates(problem)])
     inputs, outputs = (problem.group_inputs, problem.group_outputs) if by_group else (0, 0)
+    w, backwards = view_of(W, problem.w, grid), isinstance(problem, Phase)
     layer = Layer(
         x=view_of(X, problem.x, grid, inputs),
-        w=view_of(W, problem.w, grid),
+        w=w._replace(channels_inner=False) if backwards else w,
         residual=problem.residual and view_of(RESIDUAL, problem.residual, grid, outputs),
         out=view_of(OUT, problem.out, grid, outputs),
         epilogue=kernel_epilogue(problem.epilogue, problem.dtype, BIAS, problem.bias, grid),
@@ -51,6 +86,7 @@ def layer_arguments(problem: ConvProblem, card: Card, *, by_group: bool = False)
         group_inputs=problem.group_inputs,
         group_outputs=problem.group_outputs,
         taps=problem.taps,
+        backwards=backwards,
     )
     return {"grid": grid, "layer": layer}
 
@@ -60,9 +96,13 @@ def coordinates(problem: ConvProblem) -> list[int]:
     return [a.size + abs(a.before) + abs(a.after) + a.dilation + 256 * a.stride for a in problem.axes]
 
 
-def _offsets(problem: ConvProblem) -> list[int]:
-    arrays = [spec for spec in (problem.x, problem.w, problem.bias, problem.residual, problem.out) if spec]
-    return [max(spec.size, spec.span[1] // spec.dtype.size) for spec in arrays]
+def cells_reached(axis: Axis) -> int:
+    """From the first tap of the first output to the last tap of the last, padding included."""
+    return (axis.output - 1) * axis.stride + axis.extent
+
+
+def _specs(problem: ConvProblem) -> tuple[ArraySpec | None, ...]:
+    return problem.x, problem.w, problem.bias, problem.residual, problem.out
 
 
 def flattened(problem: Problem) -> Problem:
@@ -85,3 +125,13 @@ def _as_row(spec: ArraySpec) -> ArraySpec | None:
             return None
         pixels *= spec.shape[dimension]
     return replace(spec, shape=(1, spec.shape[1], pixels), strides=(0, spec.strides[1], stride))
+
+
+@triton.jit
+def weight_offsets(layer: Layer, group: tl.tensor, output: tl.tensor, tap: tl.tuple, depth: tl.tensor) -> tl.tensor:
+    """`output` and `depth` count channels within the group."""
+    if layer.backwards:
+        offsets = offsets_at(layer.w, group * layer.group_inputs + depth, flipped(tap, layer.axes), output)
+    else:
+        offsets = offsets_at(layer.w, group * layer.group_outputs + output, tap, depth)
+    return offsets

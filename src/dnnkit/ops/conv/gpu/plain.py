@@ -16,7 +16,7 @@ from dnnkit.backends.gpu.grid import Grid, as_index, begin
 from dnnkit.backends.gpu.program import Program
 from dnnkit.backends.gpu.window import split_pixel, split_tap, under_tap
 from dnnkit.core.integers import ceil_div
-from dnnkit.ops.conv.gpu.layer import Layer, layer_arguments
+from dnnkit.ops.conv.gpu.layer import Layer, layer_arguments, weight_offsets
 from dnnkit.ops.conv.gpu.variant import Variant
 from dnnkit.ops.conv.problem import ConvProblem
 
@@ -39,7 +39,7 @@ def variants(problem: ConvProblem, card: Card) -> list[Variant]:
         card, programs=count, resident=6, busy_ns=busy_ns, alone_ns=2 * busy_ns, memory_bytes=problem.bytes_moved
     )
     program = functools.partial(_program, problem, card, pixels, channels, count)
-    return [Variant(f"plain {pixels}x{channels}", seconds, program)]
+    return [Variant.of(problem, f"plain {pixels}x{channels}", seconds, program)]
 
 
 def _program(problem: ConvProblem, card: Card, pixels: int, channels: int, count: int) -> Program:
@@ -75,18 +75,25 @@ def plain_sums(
 ) -> tl.tensor:
     """The sums of a tile, given its pixels as a column and its output channels as a row."""
     SUM: tl.constexpr = tl.float64 if layer.x.start.dtype.element_ty == tl.float64 else tl.float32
-    first_input = channel // layer.group_outputs * layer.group_inputs
+    group, output = channel // layer.group_outputs, channel % layer.group_outputs
     exists = channel < layer.groups * layer.group_outputs
     sums = tl.zeros(live.shape, SUM)
     for step in tl.range(layer.taps * layer.group_inputs, loop_unroll_factor=UNROLL):
         tap = split_tap(as_index(step, grid) // layer.group_inputs, layer.axes)
         within = as_index(step, grid) % layer.group_inputs
         cells, inside = under_tap(layer.x, layer.axes, image, position, tap, live)
-        offsets = cells + (first_input + within) * layer.x.channel_step
-        if layer.group_inputs * layer.group_outputs > 1 and layer.x.channels_inner:
-            inputs = views.load_singly(layer.x.start + offsets, inside)
-        else:
-            inputs = views.load(layer.x, offsets, inside)
-        weights = tl.load(layer.w.start + views.offsets_at(layer.w, channel, tap, within), mask=exists, other=0.0)
+        inputs = load_inputs(layer, cells, channel, within, inside)
+        weights = tl.load(layer.w.start + weight_offsets(layer, group, output, tap, within), mask=exists, other=0.0)
         sums += inputs.to(SUM) * weights.to(SUM)
     return sums
+
+
+@triton.jit
+def load_inputs(layer: Layer, cells: tl.tensor, channel: tl.tensor, within: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    """For each output channel, the input of its group that is numbered `within`."""
+    offsets = cells + (channel // layer.group_outputs * layer.group_inputs + within) * layer.x.channel_step
+    if layer.group_inputs * layer.group_outputs > 1 and layer.x.channels_inner:
+        inputs = views.load_singly(layer.x.start + offsets, mask)
+    else:
+        inputs = views.load(layer.x, offsets, mask)
+    return inputs

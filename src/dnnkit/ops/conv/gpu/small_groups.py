@@ -20,7 +20,7 @@ from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.epilogue import finish_and_store, load_bias
 from dnnkit.backends.gpu.grid import Grid, begin
 from dnnkit.backends.gpu.program import Program
-from dnnkit.backends.gpu.window import source
+from dnnkit.backends.gpu.window import flipped, source
 from dnnkit.core.integers import ceil_div
 from dnnkit.ops.conv.gpu.layer import Layer, layer_arguments
 from dnnkit.ops.conv.gpu.plain import plain_sums
@@ -43,7 +43,7 @@ def variants(problem: ConvProblem, card: Card) -> list[Variant]:
             seconds = functools.partial(_seconds, problem, card, warps)
             rows = best_rows(problem, seconds)
             program = functools.partial(_program, problem, card, warps, rows)
-            found.append(Variant(f"small_groups {_COLUMNS}x{warps * _SIDE}", seconds(rows), program))
+            found.append(Variant.of(problem, f"small_groups {_COLUMNS}x{warps * _SIDE}", seconds(rows), program))
     return found
 
 
@@ -88,7 +88,7 @@ def _seconds(problem: ConvProblem, card: Card, warps: int, rows: int) -> float:
         resident=(12 if problem.taps <= 9 else 8) // warps,
         busy_ns=busy_ns * (1 if warps == 4 else 0.6),  # Two warps fetch only half of each cache line.
         alone_ns=1.35 * busy_ns,
-        memory_bytes=problem.bytes_moved,
+        memory_bytes=problem.bytes_moved * (10 if warps == 4 else 11) // 10,
     )
 
 
@@ -167,12 +167,16 @@ def _diagonal_weights(layer: Layer, first_channel: tl.tensor, WARPS: tl.constexp
     for column in tl.static_range(layer.axes[1].window):
         rows: tl.tuple = ()
         for row in tl.static_range(layer.axes[0].window):
-            offsets = views.offsets_at(layer.w, outputs, (row, column), within)
+            if layer.backwards:
+                offsets = views.offsets_at(layer.w, outputs, flipped((row, column), layer.axes), within)
+            else:
+                offsets = views.offsets_at(layer.w, outputs, (row, column), within)
             if VECTORS:
                 tile = views.load(layer.w, offsets, same_group)
             else:
                 tile = views.load_singly(layer.w.start + offsets, same_group)
-            rows += (tile.reshape(WARPS, SIDE, SIDE).permute(0, 2, 1),)
+            tile = tile.reshape(WARPS, SIDE, SIDE)
+            rows += (tile if layer.backwards else tile.permute(0, 2, 1),)
         columns += (rows,)
     return columns
 

@@ -19,7 +19,7 @@ from dnnkit.backends.gpu.grid import Grid, as_index, begin
 from dnnkit.backends.gpu.program import Program
 from dnnkit.backends.gpu.window import source
 from dnnkit.core.integers import ceil_div
-from dnnkit.ops.conv.gpu.layer import Layer, layer_arguments
+from dnnkit.ops.conv.gpu.layer import Layer, layer_arguments, weight_offsets
 from dnnkit.ops.conv.gpu.strips import Strips, best_rows, place, strip_count, strips_of
 from dnnkit.ops.conv.gpu.variant import Variant
 from dnnkit.ops.conv.problem import ConvProblem
@@ -42,7 +42,7 @@ def variants(problem: ConvProblem, card: Card) -> list[Variant]:
     seconds = functools.partial(_seconds, problem, card)
     rows = best_rows(problem, seconds)
     name = f"stem {_COLUMNS}x{_filters(problem)}{' in pairs' if _loads_pairs(problem) else ''}"
-    return [Variant(name, seconds(rows), functools.partial(_program, problem, card, rows))]
+    return [Variant.of(problem, name, seconds(rows), functools.partial(_program, problem, card, rows))]
 
 
 def _accepts(problem: ConvProblem) -> bool:
@@ -155,7 +155,7 @@ def _stem_conv(
     weights: tl.tuple = ()
     rows: tl.tuple = ()
     for r in tl.static_range(HEIGHT):
-        at = views.offsets_at(layer.w, channel, (r, tap[:, None]), depth[:, None])
+        at = weight_offsets(layer, 0, channel, (r, tap[:, None]), depth[:, None])
         weights += (tl.load(layer.w.start + at, mask=in_window[:, None] & exists, other=0.0),)
         rows += (_windowed(_input_row(layer, first * STRIDE + r, offsets, inside), in_window),)
 

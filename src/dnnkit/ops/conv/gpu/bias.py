@@ -1,0 +1,54 @@
+"""The gradient of a bias, which is that of a depthwise weight whose input is 1 everywhere."""
+
+from dataclasses import replace
+
+from dnnkit.backends.gpu.card import card_of
+from dnnkit.backends.gpu.steps import Array
+from dnnkit.core.geometry import Axis
+from dnnkit.core.loops import Loop, merged
+from dnnkit.core.settings import Settings
+from dnnkit.dispatch.algorithm import Candidate
+from dnnkit.ops.conv.gpu.binding import as_candidate
+from dnnkit.ops.conv.gpu.direct import why_not
+from dnnkit.ops.conv.gpu.variant import Recipe
+from dnnkit.ops.conv.gpu.weight_gradient import plain
+from dnnkit.ops.conv.gradient_problems import BiasGradientProblem
+from dnnkit.ops.conv.problem import ConvProblem
+
+__all__ = ["candidates", "why_not"]
+
+
+def candidates(problem: BiasGradientProblem, settings: Settings) -> list[Candidate]:
+    card, layer = card_of(problem.out.device), _as_layer(problem)
+    dy, found = Array(layer.out, 0), []
+    for variant in plain.variants(layer, card, settings, ones=True):
+        recipe = Recipe(layer, settings)
+        recipe.add(variant, dy, Array(layer.w, 1), None, None, dy)
+        found.append(as_candidate(recipe.variant(variant.name), problem, card, settings))
+    return found
+
+
+def _as_layer(problem: BiasGradientProblem) -> ConvProblem:
+    """With as few spatial axes as the strides allow, since each costs a division for every pixel."""
+    dy, channels = problem.dy, problem.dy.shape[1]
+    loops = merged(Loop(size, (stride,)) for d, (size, stride) in enumerate(zip(dy.shape, dy.strides)) if d != 1)
+    if not dy.size:
+        loops = [Loop(0, (0,)), Loop(1, (0,))]
+    outer, *inner = [Loop(1, (0,))] * (2 - len(loops)) + loops
+    image = replace(
+        dy,
+        shape=(outer.size, channels, *(loop.size for loop in inner)),
+        strides=(outer.strides[0], dy.strides[1], *(loop.strides[0] for loop in inner)),
+    )
+    w = Array(problem.out, 1).seen_as((channels, 1, *[1] * len(inner)), (*problem.out.steps, 0, *[0] * len(inner)))
+    return ConvProblem(
+        x=image,
+        w=w.spec,
+        bias=None,
+        residual=None,
+        out=image,
+        axes=tuple(Axis(loop.size) for loop in inner),
+        groups=channels,
+        padding_mode="zeros",
+        epilogue=problem.epilogue,
+    )

@@ -1,0 +1,53 @@
+"""From an algorithm's variants to its candidates, in whichever direction a problem asks for."""
+
+import functools
+from dataclasses import replace
+
+from dnnkit.backends.gpu.card import card_of
+from dnnkit.backends.gpu.steps import Array
+from dnnkit.core.settings import Settings
+from dnnkit.dispatch.algorithm import Candidate
+from dnnkit.ops.conv.gpu import plain
+from dnnkit.ops.conv.gpu.binding import as_candidate
+from dnnkit.ops.conv.gpu.data_gradient import folding, phases
+from dnnkit.ops.conv.gpu.variant import Recipe, Variant, Variants
+from dnnkit.ops.conv.gpu.weight_gradient import plain as plain_weights
+from dnnkit.ops.conv.gradient_problems import DataGradientProblem, WeightGradientProblem
+from dnnkit.ops.conv.problem import ConvProblem
+
+AnyDirection = ConvProblem | DataGradientProblem | WeightGradientProblem
+
+
+def forward_of(problem: AnyDirection) -> ConvProblem:
+    return problem if isinstance(problem, ConvProblem) else problem.forward
+
+
+def candidates(
+    problem: AnyDirection,
+    settings: Settings,
+    *,
+    forward: Variants,
+    weights: Variants,
+    data: folding.DataVariants | None = None,
+) -> list[Candidate]:
+    """The gradient of the data takes `forward` on each phase, unless `data` is given."""
+    card, layer = card_of(problem.out.device), forward_of(problem)
+    if isinstance(problem, WeightGradientProblem):
+        layer = replace(layer, epilogue=problem.epilogue)
+        # With an empty batch there is nothing to multiply, and any kernel stores zeros.
+        found = (weights if layer.pixels else plain_weights.variants)(layer, card, settings)
+        found = [_on_gradient_slots(each, layer, settings) for each in found]
+    elif not layer.pixels:
+        found = plain.variants(layer, card)  # which the dispatcher never builds
+    elif isinstance(problem, DataGradientProblem):
+        found = folding.variants(problem, card, settings, data or functools.partial(phases.variants, forward=forward))
+    else:
+        found = forward(problem, card, settings)
+    return [as_candidate(each, problem, card, settings) for each in found]
+
+
+def _on_gradient_slots(variant: Variant, layer: ConvProblem, settings: Settings) -> Variant:
+    """A call has dy, x and dw, in that order."""
+    recipe = Recipe(layer, settings)
+    recipe.add(variant, Array(layer.x, 1), Array(layer.w, 2), None, None, Array(layer.out, 0))
+    return recipe.variant(variant.name)

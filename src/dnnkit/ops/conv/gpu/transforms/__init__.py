@@ -1,0 +1,1 @@
+"""Cutting images into tiles, and the kernels of Winograd's method and of the FFT."""
