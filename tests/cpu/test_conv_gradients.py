@@ -32,6 +32,8 @@ LARGE = {
     "many_images": BASE.but(x=(137, 32, 5, 6), padding_mode="circular"),
     "long_signal": BASE.but(x=(2, 32, 4301), w=(64, 32, 3)),
     "many_planes": BASE.but(x=(2, 16, 13, 9, 10), w=(32, 16, 3, 3, 3), stride=(2, 1, 1), dilation=(3, 1, 1)),
+    "one_plane": BASE.but(x=(2, 16, 1, 4, 4), w=(16, 16, 3, 3, 3), packed=True),
+    "two_planes_strided": BASE.but(x=(2, 16, 2, 4, 4), w=(16, 16, 3, 3, 3), stride=2, layout="contiguous"),
     "many_planar_rows": BASE.but(x=(2, 70, 31, 45), w=(70, 70, 3, 3), layout="contiguous"),
     "many_channels": BASE.but(x=(2, 275, 7, 7), w=(291, 275, 3, 3), out_layout="contiguous"),
     "many_pointwise_channels": BASE.but(x=(1, 701, 9, 9), w=(1170, 701, 1, 1), padding=0, stride=2),

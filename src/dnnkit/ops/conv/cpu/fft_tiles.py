@@ -13,7 +13,7 @@ from dnnkit.backends.cpu.window import Window
 from dnnkit.core.geometry import Axis
 from dnnkit.core.integers import ceil_div, even_share
 from dnnkit.ops.conv.cpu.boxes import Box, Grid
-from dnnkit.ops.conv.cpu.fft_transform import Schedule, complex_shape, radices
+from dnnkit.ops.conv.cpu.fft_transform import Schedule, complex_shape, cycles_a_cell, radices
 from dnnkit.ops.conv.cpu.layer import AXES, Layer, output_sizes
 from dnnkit.ops.conv.cpu.staging import Staging
 from dnnkit.ops.conv.problem import ConvProblem
@@ -53,9 +53,9 @@ class Tiling(NamedTuple):
 
     def transform_cycles(self, layer: Layer) -> float:
         """With the filling or the emptying of its tile."""
-        passes = sum(len(radices(size) or ()) for size in complex_shape(self.shape))
-        spilled = 3 * self.spectrum_bytes(layer) / layer.target.cache_bytes
-        return self.cells * (passes + 1) * 2.5 * min(max(spilled, 1), 2) + 200
+        passes = sum(cycles_a_cell(radices(size) or ()) for size in complex_shape(self.shape))
+        spilled = 2 * self.spectrum_bytes(layer) / layer.target.cache_bytes
+        return self.cells * (passes + 4) * min(max(spilled, 1), 1.5) + 200
 
     def schedule(self, layer: Layer) -> Schedule:
         return Schedule.of(self.shape, layer.dtype.accumulator, layer.target.vector_bytes)

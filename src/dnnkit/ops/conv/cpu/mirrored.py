@@ -23,7 +23,11 @@ class MirroredProblem(ConvProblem):
     def of(cls, problem: DataGradientProblem) -> Self:
         """For padding with zeros."""
         forward, w = problem.forward, problem.w
-        axes, phases = zip(*map(_coarse, forward.axes))
+        first, depth = _live_taps(forward.axes[0]) if len(forward.axes) == 3 else (0, forward.axes[0])
+        skipped = first * w.strides[2]
+        strides = (*w.strides[:2], w.strides[2] * (depth.window > 1), *w.strides[3:])
+        w = replace(w, shape=(*w.shape[:2], depth.window, *w.shape[3:]), strides=strides)
+        axes, phases = zip(*map(_coarse, (depth, *forward.axes[1:])))
         group_stride = forward.group_outputs * w.strides[0] if forward.group_outputs > 1 else w.strides[0]
         output_stride = w.strides[1] if forward.group_inputs > 1 else group_stride
         flipped = replace(
@@ -42,7 +46,7 @@ class MirroredProblem(ConvProblem):
             padding_mode="zeros",
             epilogue=problem.epilogue,
             phases=(Phases(1),) * (3 - len(phases)) + phases,
-            w_offset=sum((taps - 1) * stride for taps, stride in zip(w.shape[2:], w.strides[2:])),
+            w_offset=skipped + sum((taps - 1) * stride for taps, stride in zip(w.shape[2:], w.strides[2:])),
             w_group_stride=group_stride,
         )
 
@@ -57,6 +61,14 @@ def why_not_strided(problem: ConvProblem) -> str | None:
         strides = tuple(phases.stride for phases in problem.phases[-len(problem.axes) :])
         return f"needs a stride of 1 in this direction, got {strides}"
     return None
+
+
+def _live_taps(axis: Axis) -> tuple[int, Axis]:
+    """The first tap that is kept, and the axis without those that meet only padding, as in a volume of few planes."""
+    first = min(ceil_div(max(axis.before - (axis.output - 1) * axis.stride, 0), axis.dilation), axis.window - 1)
+    last = max(min((axis.before + axis.size - 1) // axis.dilation, axis.window - 1), first)
+    before, after = axis.before - first * axis.dilation, axis.after - (axis.window - 1 - last) * axis.dilation
+    return first, replace(axis, window=last - first + 1, before=before, after=after)
 
 
 def _coarse(axis: Axis) -> tuple[Axis, Phases]:
