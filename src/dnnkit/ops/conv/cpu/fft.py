@@ -21,7 +21,7 @@ from dnnkit.ops.conv.cpu.binding import offers
 from dnnkit.ops.conv.cpu.blocking import Blocking
 from dnnkit.ops.conv.cpu.boxes import Box
 from dnnkit.ops.conv.cpu.destination import Destination, destination_scratch
-from dnnkit.ops.conv.cpu.fft_tiles import Tiling, cell_offset, clear, read_tile, why_not_tiles
+from dnnkit.ops.conv.cpu.fft_tiles import AHEAD, Tiling, cell_offset, clear, read_tile, why_not_tiles
 from dnnkit.ops.conv.cpu.fft_transform import Complex, Transform, add_correlation
 from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer
 from dnnkit.ops.conv.cpu.mirrored import why_not_strided
@@ -126,6 +126,7 @@ class _Kernel(NamedTuple):
             bias = layer.load_bias(b, first, outputs)
             with destination.open(b, outputs):
                 for pixel in b.nest(box.size):
+                    destination.prefetch(b, [destination.place([*pixel[:3], pixel[3] + AHEAD])], outputs)
                     total = b.load(bias.type, tile + cell_offset(b, pixel[1:], [w.stride for w in layer.windows]))
                     destination.write(b, [destination.cell(total + bias, destination.place(pixel), 0, outputs)])
 

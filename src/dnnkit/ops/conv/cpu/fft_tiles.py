@@ -20,6 +20,7 @@ from dnnkit.ops.conv.problem import ConvProblem
 
 _WIDTHS = (1.25, 2, 3, 5, 8)  # of a tile, in windows
 MOST_CELLS = 1 << 17  # of a tile
+AHEAD = 32  # pixels to prefetch by. A tile takes one line of each, and the processor misses such a stream.
 
 
 class Tiling(NamedTuple):
@@ -108,4 +109,6 @@ def read_tile(b: KernelBuilder, layer: Layer, box: Box, tile: Value, first_chann
     if channels < layer.lanes:
         clear(b, layer, tile)
     cells = Box(first, (1, *(b.argument(f"tile.{name}") for name in AXES)))
-    Staging(cellwise, layer.dtype.accumulator, layer.lanes, (False,) * 3).stage(b, cells, tile, first_channel, channels)
+    Staging(cellwise, layer.dtype.accumulator, layer.lanes, (False,) * 3, AHEAD).stage(
+        b, cells, tile, first_channel, channels
+    )

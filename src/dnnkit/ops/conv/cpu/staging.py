@@ -41,6 +41,7 @@ class Staging(NamedTuple):
     dtype: DType
     channels: int  # the room for them in each cell
     unfolded: tuple[bool, ...]
+    ahead: int = 0  # the cells by which to prefetch, for a walk that takes one line of each
 
     @property
     def _inner(self) -> list[int]:
@@ -122,7 +123,14 @@ class Staging(NamedTuple):
         low = cells_before(0)
         inside = b.select(exists, cells_before(self.layer.cells_read(b, 2)) - low, 0)
         source = row.run([0, 0, 0, first + low * step], step)
-        copy_pixels(b, source, target._replace(start=target.at(low)), inside, channels)
+        if self.ahead and source.is_interleaved:
+            with b.loop(inside) as cell:
+                b.prefetch(source.at(cell + self.ahead))
+                copy_pixels(
+                    b, source._replace(start=source.at(cell)), target._replace(start=target.at(low + cell)), 1, channels
+                )
+        else:
+            copy_pixels(b, source, target._replace(start=target.at(low)), inside, channels)
         with b.loop(count - inside) as outside:
             index = outside + b.select(outside < low, 0, inside)
             if self.layer.padding_mode in (None, "zeros"):
