@@ -89,7 +89,8 @@ def _seconds(problem: ConvProblem, card: Card, tile: _Tile, steps: int, splits: 
     area = tile.filters * tile.columns
     step_ns = max(area / 50, 0.83 * (tile.filters + tile.columns) + area / 160)  # tensor cores, shared memory
     if _strips(problem) == problem.taps > 1:
-        step_ns = max(step_ns, 2.55 * tile.columns - 18)  # Strips that overlap in memory arrive no faster than this.
+        # Strips that overlap in memory arrive no faster than this. A bundle's rows are only parts of the pixels.
+        step_ns = max(step_ns, 2.3 * tile.columns + 35 if problem.groups > 1 else 2.55 * tile.columns - 18)
     if problem.in_channels % DEPTH:
         step_ns *= 1.4  # The engine is slow at filling part of a row with zeros.
     busy_ns = ceil_div(steps, splits) * step_ns + 300

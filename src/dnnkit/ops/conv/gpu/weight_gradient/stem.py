@@ -23,6 +23,7 @@ from dnnkit.ops.conv.gpu.weight_gradient.splits import merging
 from dnnkit.ops.conv.gradient_problems import plain_epilogue
 from dnnkit.ops.conv.problem import ConvProblem
 
+_STRADDLING = 1.4  # what runs cost that start anywhere in a cache line, over whole pixels
 _MOST_ROWS = 2  # that are interleaved; each takes a launch
 
 
@@ -62,7 +63,7 @@ def _variant(problem: ConvProblem, card: Card, settings: Settings, kernel: Varia
     if not (products := kernel(by_runs, card, recipe.settings)):
         return None
     product = cheapest(products, recipe.settings)
-    recipe.add(product, runs, sums, None, None, dy)
+    recipe.add(replace(product, seconds=_STRADDLING * product.seconds), runs, sums, None, None, dy)
 
     for row in range(rows):
         part = dw.sliced(*[None] * rank, range(row, problem.w.shape[rank], rows)) if outer else dw
