@@ -42,7 +42,9 @@ def gradient_of(
     """dy, taken back through the activation, and x less the center, times the inverse deviation."""
     center, _, inv_std, gain, offset = coefficients
     place = tiles.place_of(layer, block, tile)
-    dy, centred = tiles.load(layer.arrays.dy, place, LAST), tiles.load(layer.arrays.x, place, LAST) - center
+    KEEP: tl.constexpr = layer.arrays.dresidual.present  # Two results would soon push them out.
+    dy = tiles.load(layer.arrays.dy, place, LAST, KEEP)
+    centred = tiles.load(layer.arrays.x, place, LAST, KEEP) - center
     if layer.arrays.mask.present:
         if layer.activation.kind == "leaky_relu":
             dy = tl.where(tiles.load_bits(layer, block, tile), dy, dy * layer.activation.alpha)
@@ -65,7 +67,7 @@ def forward(layer: Layer, numbers: KernelNumbers, block: tl.tensor, first: tl.te
         )
         if layer.arrays.mask.present:
             tiles.store_bits(layer, block, tile, _passes(layer, total) & place[1])
-        tiles.store(layer.arrays.y, place, activate(total, layer.activation))
+        tiles.store(layer.arrays.y, place, activate(total, layer.activation), layer.rereads)
 
 
 @triton.jit
@@ -81,10 +83,10 @@ def backward(layer: Layer, numbers: KernelNumbers, block: tl.tensor, first: tl.t
         tile = end - 1 - step
         gradient, normalized = gradient_of(layer, block, tile, coefficients, LAST=True)
         place = tiles.place_of(layer, block, tile)
-        tiles.store(layer.arrays.dresidual, place, gradient)
+        tiles.store(layer.arrays.dresidual, place, gradient, layer.rereads)
         if not layer.constant:
             gradient = gradient - base - normalized * tilt
-        tiles.store(layer.arrays.dx, place, gradient * gain)
+        tiles.store(layer.arrays.dx, place, gradient * gain, layer.rereads)
 
 
 @triton.jit

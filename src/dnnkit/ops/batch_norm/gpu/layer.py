@@ -60,6 +60,7 @@ class Layer(NamedTuple):
     mask_in_bytes: Any
     recomputes: Any
     constant: Any
+    rereads: Any  # whether the pass that stores follows one that sums
     ROWS: Any
     COLUMNS: Any
     STAGES: Any  # of the pipeline in a loop that sums
@@ -132,6 +133,7 @@ def layer_arguments(problem: BatchNormProblem, tiling: Tiling, card: Card) -> di
         mask_in_bytes=walk.mask_in_bytes,
         recomputes=problem.recomputes,
         constant=problem.constant,
+        rereads=problem.bytes_read_again > 0,
         ROWS=tiling.rows,
         COLUMNS=tiling.columns,
         STAGES=tiling.stages,

@@ -30,10 +30,14 @@ def why_not(problem: BatchNormProblem, settings: Settings) -> str | None:
 
 
 def tiling_of(problem: BatchNormProblem) -> Tiling:
-    warps = 16 if problem.count > 8192 else 8 if problem.count > 2048 and "dy" in problem.operands else 4
-    return Tiling.of(
-        problem, min(warps, 8) if problem.x.dtype.size == 8 else warps, 16, max(32 // problem.x.dtype.size, 8)
-    )
+    backward, walk = "dy" in problem.operands, problem.walk
+    # Planes that are no whole vectors are loaded singly, which takes more threads unless the channels are many.
+    singly = not walk.across and walk.columns.size % 2 == 1 and 2048 < problem.count <= 8192
+    warps = 16 if problem.count > 8192 else 8 if problem.count > 2048 and backward else 4
+    if singly and walk.channels[0].size <= 1024:
+        warps = 8
+    lanes, widest = 8 if singly and backward else 16, max(32 // problem.x.dtype.size, 8)
+    return Tiling.of(problem, min(warps, 8) if problem.x.dtype.size == 8 else warps, lanes, widest)
 
 
 def candidates(problem: BatchNormProblem, settings: Settings) -> list[Candidate]:

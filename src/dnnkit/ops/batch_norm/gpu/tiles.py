@@ -89,22 +89,26 @@ def offsets_of(operand: Operand, index: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def load(operand: Operand, place: tl.tuple, LAST: tl.constexpr = False) -> tl.tensor:
-    """As float32 or float64, with 0 outside the array. LAST tells the cache that nothing will read it again."""
-    pointers = operand.start + offsets_of(operand, place[0])
-    stored = tl.load(pointers, mask=place[1], other=0.0, eviction_policy="evict_first" if LAST else "")
+def load(operand: Operand, place: tl.tuple, LAST: tl.constexpr = False, KEEP: tl.constexpr = False) -> tl.tensor:
+    """As float32 or float64, with 0 outside the array.
+
+    LAST tells the cache that nothing will read it again, and KEEP that something soon will.
+    """
+    POLICY: tl.constexpr = "evict_first" if LAST else "evict_last" if KEEP else ""
+    stored = tl.load(operand.start + offsets_of(operand, place[0]), mask=place[1], other=0.0, eviction_policy=POLICY)
     return stored.to(tl.float64 if stored.dtype == tl.float64 else tl.float32)
 
 
 @triton.jit
-def store(operand: Operand, place: tl.tuple, values: tl.tensor) -> None:
-    """Unless nobody wants it."""
+def store(operand: Operand, place: tl.tuple, values: tl.tensor, YIELDS: tl.constexpr = False) -> None:
+    """Unless nobody wants it. A result that YIELDS leaves the cache before the inputs that are yet to be read again."""
     if operand.present:
         ELEMENT: tl.constexpr = operand.start.dtype.element_ty
         values = values.to(tl.float64 if tl.float64 == ELEMENT else tl.float32)
         if tl.int8 == ELEMENT:  # Beside 1.5 * 2**23 a float has no fraction.
             values = tl.minimum(tl.where(values > -128, values, -128.0), 127.0) + 12582912.0 - 12582912.0
-        tl.store(operand.start + offsets_of(operand, place[0]), values.to(ELEMENT), mask=place[1])
+        pointers = operand.start + offsets_of(operand, place[0])
+        tl.store(pointers, values.to(ELEMENT), mask=place[1], eviction_policy="evict_first" if YIELDS else "")
 
 
 @triton.jit

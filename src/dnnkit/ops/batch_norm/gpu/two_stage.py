@@ -24,14 +24,27 @@ from dnnkit.ops.batch_norm.problem import BatchNormProblem
 __all__ = ["candidates", "why_not"]
 
 _MOST_TILES = 256  # the terms of a lane's sum
-_TILES_A_PROGRAM = 2  # in the last launch, which share the loads of their channels' values
-_MERGED_PARTS, _MERGED_CHANNELS = tl.constexpr(128), tl.constexpr(4)
+_DEEP_PIPELINE_BYTES = 160 << 10  # of shared memory, for two programs
+_MERGED_CHANNELS = tl.constexpr(4)
 _PARTIALS = 4
 _REDUCTIONS = ("statistics", "sums")
 
 
-def _storing(problem: BatchNormProblem) -> Tiling:
-    return Tiling.of(problem, warps=4, lanes=8, widest=128)
+def _is_light(problem: BatchNormProblem) -> bool:
+    """Whether each element brings so few bytes that a thread needs more of them in flight."""
+    narrow = all(problem.operands[role].dtype.size == 2 for role in ("x", "dy") if role in problem.operands)
+    plain = not problem.recomputes and problem.operands.keys().isdisjoint(("mask", "residual", "dresidual"))
+    return narrow and plain and problem.walk.across and _has_vectors(problem)
+
+
+def _has_vectors(problem: BatchNormProblem) -> bool:
+    return problem.x.aligned and problem.walk.columns.size % 8 == 0
+
+
+def _storing(problem: BatchNormProblem) -> tuple[Tiling, int]:
+    """With the tiles of a program, which share the loads of their channels' values."""
+    lanes, share = (32, 1) if _is_light(problem) else (8, 2)
+    return Tiling.of(problem, warps=4, lanes=lanes, widest=128), share
 
 
 def _summing(problem: BatchNormProblem, step: str, card: Card) -> tuple[Tiling, int]:
@@ -39,8 +52,10 @@ def _summing(problem: BatchNormProblem, step: str, card: Card) -> tuple[Tiling, 
     lanes, stages, resident = 32 if problem.x.dtype.size <= 2 else 16, 1, 4
     if not problem.walk.across:
         lanes, resident = 16, 8
-    elif step == "statistics" and problem.x.aligned and problem.walk.columns.size % 8 == 0:
+    elif step == "statistics" and _has_vectors(problem):
         stages, resident = 4, 2
+    elif _is_light(problem) and card.shared_bytes >= _DEEP_PIPELINE_BYTES:
+        stages, resident = 6, 2
     tiling = Tiling.of(problem, warps=4, lanes=lanes, widest=64, stages=stages)
     parts = max(resident * card.multiprocessors // max(tiling.blocks, 1), ceil_div(tiling.tiles, _MOST_TILES))
     return tiling, min(parts, tiling.tiles) if step == "sums" or problem.measures else 0
@@ -53,7 +68,7 @@ def candidates(problem: BatchNormProblem, settings: Settings) -> list[Candidate]
     seconds = (launches * cost.LAUNCH_NS + moved / (cost.MEMORY_BYTES_PER_NS * card.multiprocessors)) * 1e-9
     parts = max((_summing(problem, step, card)[1] for step in problem.steps if step in _REDUCTIONS), default=0)
     partial_bytes = 8 * _PARTIALS * parts * walk.channels[0].size * walk.outer_channels
-    variant = str(_storing(problem))
+    variant = str(_storing(problem)[0])
     return [binding.as_candidate(problem, settings, variant, seconds, lambda: programs(problem, card), partial_bytes)]
 
 
@@ -69,14 +84,12 @@ def programs(problem: BatchNormProblem, card: Card) -> list[Program]:
             arguments["parts"] = arguments["grid"].integer(parts)
             merging = ceil_div(arguments["layer"].channels.value, _MERGED_CHANNELS.value)
             found.append(Program(kernel=_sum, arguments=arguments, count=tiling.blocks * parts, warps=tiling.warps))
-            found.append(Program(kernel=_merge, arguments=arguments, count=merging, warps=4))
+            at_once = {"PARTS": 512 if parts > 128 else 128}  # Each turn of its loop waits for memory.
+            found.append(Program(kernel=_merge, arguments=arguments | at_once, count=merging, warps=8))
         else:
-            tiling = _storing(problem)
-            arguments = layer_arguments(problem, tiling, card) | {
-                "FORWARD": step == "forward",
-                "TILES": _TILES_A_PROGRAM,
-            }
-            count = tiling.blocks * ceil_div(tiling.tiles, _TILES_A_PROGRAM)
+            tiling, share = _storing(problem)
+            arguments = layer_arguments(problem, tiling, card) | {"FORWARD": step == "forward", "TILES": share}
+            count = tiling.blocks * ceil_div(tiling.tiles, share)
             found.append(Program(kernel=_store, arguments=arguments, count=count, warps=tiling.warps))
     return [program for program in found if program.count]
 
@@ -102,32 +115,38 @@ def _sum(
 
 @triton.jit
 def _merge(
-    grid: Grid, layer: Layer, numbers: KernelNumbers, partials: tl.tensor, parts: tl.tensor, MOMENTS: tl.constexpr
+    grid: Grid,
+    layer: Layer,
+    numbers: KernelNumbers,
+    partials: tl.tensor,
+    parts: tl.tensor,
+    MOMENTS: tl.constexpr,
+    PARTS: tl.constexpr,
 ) -> None:
     channel = begin(grid) * _MERGED_CHANNELS + tl.arange(0, _MERGED_CHANNELS)[None, :]
     channels = tiles.digits(channel, layer.channel_sizes), channel < layer.channels
     where = partials + channel, channels[1], parts, layer.channels
     if not MOMENTS:
-        reductions.store_sums(layer, numbers, channels, _added(where, 0.0, False))
+        reductions.store_sums(layer, numbers, channels, _added(where, 0.0, False, PARTS))
     elif layer.arrays.given_mean.present:
         reductions.store_given(layer, numbers, channels)
     else:
         pivot = tl.load(where[0] + 2 * parts * layer.channels, mask=channels[1] & (parts > 0), other=0.0)
-        total, squares = _added(where, pivot, True)
+        total, squares = _added(where, pivot, True, PARTS)
         if layer.arrays.x.start.dtype.element_ty == tl.float64:  # which has no digits to spare for a poor pivot
             pivot += total * layer.own_share
-            total, squares = _added(where, pivot, True)
+            total, squares = _added(where, pivot, True, PARTS)
         reductions.store_moments(layer, numbers, channels, (total, squares, pivot))
 
 
 @triton.jit
-def _added(where: tl.tuple, pivot: tl.tensor, MOMENTS: tl.constexpr) -> tl.tuple:
+def _added(where: tl.tuple, pivot: tl.tensor, MOMENTS: tl.constexpr, PARTS: tl.constexpr) -> tl.tuple:
     """The two sums over every part. Moments are moved from each part's own pivot to this one."""
     start, alive, parts, pitch = where
-    totals = tl.zeros((_MERGED_PARTS, _MERGED_CHANNELS), tl.float64)
+    totals = tl.zeros((PARTS, _MERGED_CHANNELS), tl.float64)
     products = tl.zeros_like(totals)
-    for first in range(0, parts, _MERGED_PARTS):
-        part = first + tl.arange(0, _MERGED_PARTS)[:, None]
+    for first in range(0, parts, PARTS):
+        part = first + tl.arange(0, PARTS)[:, None]
         pointers, live = start + part * pitch, alive & (part < parts)
         total = tl.load(pointers, mask=live, other=0.0)
         product = tl.load(pointers + parts * pitch, mask=live, other=0.0)
