@@ -57,7 +57,7 @@ def exact_offers(*arrays, **options):
 
 def run_offer(offer, *arrays, function=dk.conv, **options):
     primitive.PRIMITIVES[function].runners.clear()
-    with mock.patch.object(primitive, "choose", lambda *_: offer):
+    with mock.patch.object(primitive.Primitive, "_choose", lambda *_: offer):
         return function(*arrays, **options)
 
 

@@ -40,7 +40,7 @@ def offers(function, *arrays, **named):
 
 def run_offer(offer, function, *arrays, **named):
     primitive.PRIMITIVES[function].runners.clear()
-    with mock.patch.object(primitive, "choose", lambda *_: offer):
+    with mock.patch.object(primitive.Primitive, "_choose", lambda *_: offer):
         return function(*arrays, **named)
 
 
