@@ -22,6 +22,7 @@ from dnnkit.core.integers import ceil_div, round_up
 from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch.algorithm import Candidate
+from dnnkit.ops.conv.cpu import costs
 from dnnkit.ops.conv.cpu import winograd_transforms as transforms
 from dnnkit.ops.conv.cpu.binding import offers
 from dnnkit.ops.conv.cpu.blocking import Blocking, blockings
@@ -160,7 +161,8 @@ class Winograd(NamedTuple):
         batch = ceil_div(self._tile_count(problem), batches)
         inputs = self.products.depths * blocking.slabs * ceil_div(blocking.slab_inputs, layer.lanes)
         transforming = batch * self.products.points * (6 * inputs + blocking.blocks * (3 * blocking.vectors + 2))
-        writing = problem.out.nbytes / 24  # which, unlike in the direct kernel, no multiplying hides
+        # Unlike in the direct kernel, no multiplying hides this.
+        writing = problem.out.nbytes / (10 if costs.exceeds_caches(problem) else 24)
         return batches * (self.products.cycles(batch) + transforming) + writing
 
 
