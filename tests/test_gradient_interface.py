@@ -1,6 +1,9 @@
 """What the gradients of convolution, and its transpose, accept, give and refuse."""
 
+import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -114,3 +117,11 @@ def test_out_may_not_be_an_input():
         DATA(dy, w, dy.shape, out=dy)
     with pytest.raises(dk.InvalidArgument, match="out overlaps dy"):
         dk.conv_backward_bias(dy, out=dy[0, :, 0, 0])
+
+
+def test_a_first_call_loads_no_algorithm_that_cannot_win(tmp_path):
+    script = "import sys, numpy, dnnkit; a = numpy.ones((1, 1, 3, 3)); dnnkit.conv(a, a); print(*sys.modules)"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "DNNKIT_CACHE_DIR": str(tmp_path)}
+    loaded = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True).stdout
+    algorithms = {"winograd", "gemm", "fft"}
+    assert algorithms & {name.removeprefix("dnnkit.ops.conv.cpu.") for name in loaded.split()} == {"winograd"}

@@ -74,6 +74,9 @@ class Algorithm:
     device: str
     module: str
     transforms: bool = False  # whether config(transforms=False) keeps "auto" from it
+    # Whether the cost model should consider it. If not, it runs only by name or as a search's winner, and no other
+    # first call waits for its module.
+    may_win: Callable[[Any], bool] = lambda problem: True
 
     def why_not(self, problem: Problem, settings: Settings) -> str | None:
         why_not = getattr(import_module(self.module), "why_not", None)

@@ -14,10 +14,11 @@ class Offer(NamedTuple):
 
 
 def survey(
-    algorithms: Sequence[Algorithm], name: str, problem: Problem, settings: Settings
+    algorithms: Sequence[Algorithm], name: str, problem: Problem, settings: Settings, *, long_shots: bool = True
 ) -> tuple[list[Offer], dict[str, str]]:
     """The candidates of the algorithm called `name`, or of all for "auto", cheapest first; and why others have none.
 
+    Those that are not expected to win come last, and without `long_shots` are left out.
     Raises Unsupported if there is no candidate.
     """
     device, limit = problem.out.device, settings.workspace_limit
@@ -27,8 +28,9 @@ def survey(
         others = ", ".join(algorithm.name for algorithm in present)
         raise Unsupported(f"algorithm {name} has no kernel for {device}, which has {others}")
 
+    likely = [algorithm for algorithm in asked if name != "auto" or algorithm.may_win(problem)]
     offers, reasons = [], {}
-    for algorithm in asked:
+    for algorithm in asked if long_shots else likely:
         if name == "auto" and algorithm.transforms and not settings.transforms:
             reasons[algorithm.name] = "is ruled out by transforms=False"
         elif reason := algorithm.why_not(problem, settings):
@@ -42,7 +44,8 @@ def survey(
             reasons[algorithm.name] = f"needs {least} bytes of workspace, and workspace_limit is {limit}"
     if not offers:
         raise Unsupported("; ".join(map(" ".join, reasons.items())))
-    return sorted(offers, key=lambda offer: offer.candidate.seconds), reasons
+    names = {algorithm.name for algorithm in likely}
+    return sorted(offers, key=lambda offer: (offer.algorithm not in names, offer.candidate.seconds)), reasons
 
 
 def still_offered(offers: Sequence[Offer], choices: Iterable[tuple[str, str | None]]) -> Offer | None:

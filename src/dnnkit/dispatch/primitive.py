@@ -138,10 +138,11 @@ class Primitive:
     ) -> Offer:
         """A stored winner that is still among the candidates, or else the cheapest of them."""
         current = settings.current()
-        offers, _ = survey(self.algorithms, name, problem, current)
-        searches = current.search and name == "auto" and len(offers) > 1 and self._has_work(problem)
-        if not searches and not location.has_choices():
+        tuned = current.search or location.has_choices()
+        offers, _ = survey(self.algorithms, name, problem, current, long_shots=tuned)
+        if not tuned:
             return offers[0]
+        searches = current.search and name == "auto" and len(offers) > 1 and self._has_work(problem)
         subject = self.subject(problem, specs, values)
         if searches:
             import_module("dnnkit.dispatch.tuning.search").search_on_a_miss(subject, offers)

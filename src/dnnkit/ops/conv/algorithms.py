@@ -37,5 +37,5 @@ DATA_GRADIENT = (*cpu.DATA_GRADIENT, *gpu.DATA_GRADIENT)
 WEIGHT_GRADIENT = (*cpu.WEIGHT_GRADIENT, *gpu.WEIGHT_GRADIENT)
 BIAS_GRADIENT = (*cpu.BIAS_GRADIENT, *gpu.BIAS_GRADIENT)
 TRANSPOSED_WEIGHT_GRADIENT = tuple(
-    _WithImagesSwapped(a.name, a.device, a.module, a.transforms) for a in WEIGHT_GRADIENT
+    _WithImagesSwapped(a.name, a.device, a.module, a.transforms, a.may_win) for a in WEIGHT_GRADIENT
 )

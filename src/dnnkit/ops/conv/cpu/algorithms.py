@@ -1,13 +1,13 @@
 """The CPU's algorithms in each direction. Their modules are imported on first use."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from dnnkit.core.forking import import_module
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Algorithm, Candidate, Problem
 
 _FOLDER = "dnnkit.ops.conv.cpu"
-_NAMES = ("direct", "implicit_gemm", "gemm", "winograd", "fft")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +24,18 @@ class _Mirrored(Algorithm):
         return Algorithm(self.name, self.device, self.module, self.transforms)
 
 
+def _window(problem: Any) -> tuple[int, ...]:
+    return getattr(problem, "forward", problem).w.shape[2:]
+
+
 def _algorithms(kind: type[Algorithm], folder: str) -> tuple[Algorithm, ...]:
-    return tuple(kind(name, "cpu", f"{folder}.{name}", name in ("winograd", "fft")) for name in _NAMES)
+    return (
+        kind("direct", "cpu", f"{folder}.direct"),
+        kind("implicit_gemm", "cpu", f"{folder}.implicit_gemm"),
+        kind("gemm", "cpu", f"{folder}.gemm", may_win=lambda problem: False),
+        kind("winograd", "cpu", f"{folder}.winograd", transforms=True, may_win=lambda problem: 3 in _window(problem)),
+        kind("fft", "cpu", f"{folder}.fft", transforms=True, may_win=lambda problem: max(_window(problem)) > 3),
+    )
 
 
 FORWARD = _algorithms(Algorithm, _FOLDER)
