@@ -9,8 +9,11 @@ from dnnkit.core.dtypes import DTYPES, DType
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.geometry import Axis, is_same, unfitted_axes
+from dnnkit.core.integers import ceil_div
 from dnnkit.core.spec import ArraySpec, channels_last_order, check_type, required
 from dnnkit.ops.conv.problem import MOST_ELEMENTS, ConvProblem, check_image, check_weights, listed
+
+ANY_WINDOW = MOST_ELEMENTS + 1  # the end of the sizes that fit under "same" padding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -252,12 +255,9 @@ def _sizes_that_give(outputs: int, axis: Axis, *, same: bool) -> range:
 
 def _windows_that_give(outputs: int, axis: Axis, *, same: bool) -> range:
     if same:
-        return range(1, _ANY if outputs == -(-axis.size // axis.stride) else 1)
+        return range(1, ANY_WINDOW if outputs == ceil_div(axis.size, axis.stride) else 1)
     widest = axis.size + axis.before + axis.after - (outputs - 1) * axis.stride
     return range(max((widest - axis.stride - 1) // axis.dilation + 2, 1), (widest - 1) // axis.dilation + 2)
-
-
-_ANY = 2 * MOST_ELEMENTS
 
 
 def _check_fit(name: str, shape: tuple[int, ...], fitting: list[range], others: str) -> None:

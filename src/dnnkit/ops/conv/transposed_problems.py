@@ -13,6 +13,7 @@ from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.geometry import Axis, is_same, per_axis, unfitted_axes
 from dnnkit.core.spec import ArraySpec, required
 from dnnkit.ops.conv.gradient_problems import (
+    ANY_WINDOW,
     DataGradientProblem,
     WeightGradientProblem,
     check_images,
@@ -139,7 +140,7 @@ class TransposedWeightGradientProblem(WeightGradientProblem):
         for large, small, axis in zip(dy.shape[2:], x.shape[2:], _axes((1,) * (len(x.shape) - 2), **geometry)[0]):
             more_taps, rest = divmod(large - _large_size(small, axis), axis.dilation)
             fits = more_taps == rest == 0 if same else more_taps >= 0 and rest == 0
-            windows.append(range(1 + more_taps, (2**45 if same else 2 + more_taps) * fits))
+            windows.append(range(1 + more_taps, (ANY_WINDOW if same else 2 + more_taps) * fits))
         check_w_shape(shape, (x.shape[1], dy.shape[1] // groups), windows, dy, x)
         axes, extra = _axes(shape[2:], **geometry)
         dw = result_spec(out, shape, tuple(range(len(shape))), dy)

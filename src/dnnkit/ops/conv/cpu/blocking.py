@@ -135,8 +135,8 @@ def blockings(layer: Layer, *, transformed: bool) -> Iterator[Blocking]:
     if outputs <= min(lanes // 2, target.registers // 4) and divides(lanes):
         yield Blocking(DotTile(wide, lanes, outputs), 1, max(most_rows(target, outputs), 2), *shape)
 
-    sharing = min(lanes // max(inputs, outputs), layer.groups)
-    if layer.groups > 1 and sharing and inputs == outputs and lanes % inputs == 0:
+    sharing = layer.groups_in_a_vector
+    if layer.groups > 1 and inputs == outputs and lanes % inputs == 0:
         choices = [copies for copies in (1, 2, 4) if copies <= min(inputs, target.registers // 8)]
         copies = min(choices, key=lambda copies: taps * (inputs // copies - 1) + 2 * (copies - 1))
         yield Blocking(SwapTile(wide, inputs, copies), 1, most_rows(target, copies), *shape, sharing)

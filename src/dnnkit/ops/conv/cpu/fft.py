@@ -21,14 +21,13 @@ from dnnkit.ops.conv.cpu.binding import offers
 from dnnkit.ops.conv.cpu.blocking import Blocking
 from dnnkit.ops.conv.cpu.boxes import Box
 from dnnkit.ops.conv.cpu.destination import Destination, destination_scratch
-from dnnkit.ops.conv.cpu.fft_tiles import AHEAD, Tiling, cell_offset, clear, read_tile, why_not_tiles
+from dnnkit.ops.conv.cpu.fft_tiles import AHEAD, Tiling, cell_offset, clear, read_tile, room_for_spectra, why_not_tiles
 from dnnkit.ops.conv.cpu.fft_transform import Complex, Transform, add_correlation
 from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer
 from dnnkit.ops.conv.cpu.mirrored import why_not_strided
 from dnnkit.ops.conv.cpu.weight_reader import WeightReader
 from dnnkit.ops.conv.problem import ConvProblem
 
-ROOM = 8 << 20  # for a thread's spectra, unless a batch of one tile needs more
 _FREQUENCIES = 16  # whose weights stay in the first-level cache while the tiles pass
 
 
@@ -181,5 +180,6 @@ def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
     shape = layer.lanes, layer.groups, layer.group_inputs, layer.group_outputs
     blocking = Blocking(BroadcastTile(layer.dtype.accumulator), 1, 0, *shape, layer.groups_in_a_vector)
     kernel = _Kernel(layer, blocking, WeightReader.of(problem.w, layer))
-    room = ROOM if settings.workspace_limit is None else min(ROOM, settings.workspace_limit // 2)
-    return offers(problem, settings, [Fourier(kernel, tiling, room) for tiling in Tiling.choices(problem)])
+    return offers(
+        problem, settings, [Fourier(kernel, tiling, room_for_spectra(settings)) for tiling in Tiling.choices(problem)]
+    )

@@ -12,12 +12,14 @@ from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.backends.cpu.window import Window
 from dnnkit.core.geometry import Axis
 from dnnkit.core.integers import ceil_div, even_share
+from dnnkit.core.settings import Settings
 from dnnkit.ops.conv.cpu.boxes import Box, Grid
 from dnnkit.ops.conv.cpu.fft_transform import Schedule, complex_shape, cycles_a_cell, radices
 from dnnkit.ops.conv.cpu.layer import AXES, Layer, output_sizes
 from dnnkit.ops.conv.cpu.staging import Staging
 from dnnkit.ops.conv.problem import ConvProblem
 
+_ROOM = 8 << 20
 _WIDTHS = (1.25, 2, 3, 5, 8)  # of a tile, in windows
 MOST_CELLS = 1 << 17  # of a tile
 AHEAD = 32  # pixels to prefetch by. A tile takes one line of each, and the processor misses such a stream.
@@ -80,6 +82,11 @@ def _along(axis: Axis, most: int, multiple: int, mode: str) -> tuple[int, int]:
     if cells > MOST_CELLS:
         return cells, outputs
     return multiple * next(n for n in itertools.count(ceil_div(cells, multiple)) if radices(n) is not None), outputs
+
+
+def room_for_spectra(settings: Settings) -> int:
+    """A thread's, unless a batch of one tile needs more."""
+    return _ROOM if settings.workspace_limit is None else min(_ROOM, settings.workspace_limit // 2)
 
 
 def why_not_tiles(problem: ConvProblem) -> str | None:

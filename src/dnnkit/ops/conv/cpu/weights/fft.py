@@ -18,8 +18,7 @@ from dnnkit.core.integers import ceil_div, even_share
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.cpu.boxes import Box
-from dnnkit.ops.conv.cpu.fft import ROOM
-from dnnkit.ops.conv.cpu.fft_tiles import Tiling, cell_offset, clear, read_tile, why_not_tiles
+from dnnkit.ops.conv.cpu.fft_tiles import Tiling, cell_offset, clear, read_tile, room_for_spectra, why_not_tiles
 from dnnkit.ops.conv.cpu.fft_transform import Complex, Transform, add_correlation
 from dnnkit.ops.conv.cpu.layer import Layer
 from dnnkit.ops.conv.cpu.weights.binding import offers, summed
@@ -148,5 +147,6 @@ def candidates(problem: WeightGradientProblem, settings: Settings) -> list[Candi
     layer = Layer.of(forward)
     outputs, inputs = even_share(layer.group_outputs, layer.lanes), min(layer.group_inputs, layer.lanes)
     part = Part(layer, inputs_last(forward), layer.groups_in_a_vector, 1, outputs, inputs)
-    room = ROOM if settings.workspace_limit is None else min(ROOM, settings.workspace_limit // 2)
-    return offers(problem, settings, [Fourier(part, tiling, room) for tiling in Tiling.choices(forward)])
+    return offers(
+        problem, settings, [Fourier(part, tiling, room_for_spectra(settings)) for tiling in Tiling.choices(forward)]
+    )

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.values import Value
+from dnnkit.core.integers import ceil_div
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.cpu import matrix
@@ -46,7 +47,7 @@ class FromMatrix(tiled.Tiled):
     def cycles(self, problem: ConvProblem, splits: int) -> float:
         rounds = self._rounds(problem)
         writing = rounds.grid.boxes * self.slabs * rounds.patches_bytes / 8
-        return super().cycles(problem, splits * -(-rounds.grid.boxes // rounds.boxes)) + writing
+        return super().cycles(problem, splits * ceil_div(rounds.grid.boxes, rounds.boxes)) + writing
 
 
 def candidates(problem: WeightGradientProblem, settings: Settings) -> list[Candidate]:

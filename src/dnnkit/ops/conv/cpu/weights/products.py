@@ -14,6 +14,7 @@ from dnnkit.backends.cpu.gemm_tile import multiply_add, with_earlier
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.memory import odd_lines
 from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.core.integers import ceil_div
 from dnnkit.ops.conv.cpu.group_tile import spread
 from dnnkit.ops.conv.cpu.weights.parts import Part
 
@@ -55,7 +56,7 @@ class Products(NamedTuple):
     @property
     def tiles(self) -> int:
         rows, columns = self.tile
-        return self.part.bundles * -(-self.part.outputs // rows) * -(-self.columns // columns)
+        return self.part.bundles * ceil_div(self.part.outputs, rows) * ceil_div(self.columns, columns)
 
     @property
     def _best(self) -> tuple[float, tuple[int, int]]:
