@@ -31,6 +31,12 @@ def integer(name: str, value: Any, least: int, most: int = LARGEST_OPTION) -> in
     return int(value)
 
 
+def shape(name: str, value: Any, most: int) -> tuple[int, ...]:
+    if not is_sequence(value):
+        raise InvalidArgument(f"{name} must be a sequence of integers, got {value!r}")
+    return tuple(integer(f"each size in {name}", size, 0, most) for size in value)
+
+
 def real(name: str, value: Any) -> float:
     """Any number but NaN."""
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:

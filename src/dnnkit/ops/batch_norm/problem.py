@@ -17,6 +17,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from dnnkit.core import checks
+from dnnkit.core.command_lines import changed
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
@@ -162,8 +163,7 @@ class BatchNormProblem:
             "running": has("running_mean") or has("running_variance"),
             "recompute": has("dy") and self.measures,
         }
-        words = [f"--{flag} {value}" for flag, value, default in flags if value != default]
-        return " ".join([name, *words, *(f"--{switch}" for switch, on in switches.items() if on)])
+        return " ".join([name, *changed(flags), *(f"--{switch}" for switch, on in switches.items() if on)])
 
 
 def arithmetic_of(dtype: DType) -> DType:

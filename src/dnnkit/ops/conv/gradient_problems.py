@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from dnnkit.core import checks
+from dnnkit.core.command_lines import changed, listed
 from dnnkit.core.dtypes import DTYPES, DType
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.geometry import Axis, is_same, unfitted_axes
 from dnnkit.core.integers import ceil_div
 from dnnkit.core.spec import ArraySpec, channels_last_order, check_type, required
-from dnnkit.ops.conv.problem import MOST_ELEMENTS, ConvProblem, check_image, check_weights, listed
+from dnnkit.ops.conv.problem import MOST_ELEMENTS, ConvProblem, check_image, check_weights
 
 ANY_WINDOW = MOST_ELEMENTS + 1  # the end of the sizes that fit under "same" padding
 
@@ -48,7 +49,7 @@ class DataGradientProblem:
         """Check the arguments of `dk.conv_backward_data`."""
         dy, w = required("dy", dy), required("w", w)
         check_operands({"dy": dy, "w": w, "out": out})
-        groups, shape = checks.integer("groups", groups, 1), parse_shape("x_shape", x_shape)
+        groups, shape = checks.integer("groups", groups, 1), checks.shape("x_shape", x_shape, MOST_ELEMENTS)
         check_image("dy", dy.shape)
         check_weights(w.shape, "dy", dy.shape, groups)
         if dy.shape[1] != w.shape[0]:
@@ -114,7 +115,7 @@ class WeightGradientProblem:
     ) -> Self:
         """Check the arguments of `dk.conv_backward_weights`."""
         dy, x = required("dy", dy), required("x", x)
-        groups, shape = check_images(dy, x, out, groups), parse_shape("w_shape", w_shape)
+        groups, shape = check_images(dy, x, out, groups), checks.shape("w_shape", w_shape, MOST_ELEMENTS)
         axes = unfitted_axes((1,) * (len(x.shape) - 2), stride, padding, dilation)
         windows = [
             _windows_that_give(outputs, replace(axis, size=size), same=is_same(padding))
@@ -185,26 +186,18 @@ class BiasGradientProblem:
         return _bytes_moved([self.dy], self.out, self.epilogue)
 
     def command_line(self) -> str:
-        words = [f"conv_backward_bias --input {listed(self.dy.shape)}"]
         interleaved = self.dy.order == channels_last_order(len(self.dy.shape))
-        for flag, value, default in (
+        flags = [
             ("dtype", self.dy.dtype.name, "float32"),
             ("layout", "channels_last" if interleaved else "contiguous", "channels_last"),
             ("blend", listed((self.epilogue.alpha, self.epilogue.beta)), "1.0,0.0"),
             ("device", str(self.dy.device), "cpu"),
-        ):
-            words += [f"--{flag} {value}"] * (value != default)
-        return " ".join(words)
+        ]
+        return " ".join([f"conv_backward_bias --input {listed(self.dy.shape)}", *changed(flags)])
 
 
 def plain_epilogue(dtype: DType) -> Epilogue:
     return Epilogue.parse(None, None, dtype, has_out=False)
-
-
-def parse_shape(name: str, shape: Any) -> tuple[int, ...]:
-    if not checks.is_sequence(shape):
-        raise InvalidArgument(f"{name} must be a sequence of integers, got {shape!r}")
-    return tuple(checks.integer(f"each size in {name}", size, 0, MOST_ELEMENTS) for size in shape)
 
 
 def check_operands(specs: dict[str, ArraySpec | None], may_be_wider: str = "") -> None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from dnnkit.core import checks
 from dnnkit.core.activation import DEFAULTS
+from dnnkit.core.command_lines import Flag, changed, geometry_flags, listed
 from dnnkit.core.dtypes import DTYPES, DType
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
@@ -156,31 +157,22 @@ class ConvProblem:
         present = [f"--{name}" for name in ("bias", "residual") if getattr(self, name) is not None]
         return " ".join(["conv", *self.flags(("dtype", self.dtype.name, "float32")), *present])
 
-    def flags(self, *types: tuple[str, Any, Any], laid_out_like: ArraySpec | None = None) -> list[str]:
-        """Those that differ from their defaults. Each of `types` is a flag, its value and its default."""
-        words = [f"--input {listed(self.x.shape)} --weight {listed(self.w.shape)}"]
-        pads = [str(a.before) if a.before == a.after else f"{a.before}:{a.after}" for a in self.axes]
+    def flags(self, *types: Flag, laid_out_like: ArraySpec | None = None) -> list[str]:
+        """Those that differ from their defaults."""
+        interleaved = (laid_out_like or self.x).is_unit_stride(1)
         activation, blend = self.epilogue.activation, (self.epilogue.alpha, self.epilogue.beta)
         parameters = activation.parameters if activation.parameters != DEFAULTS[activation.name] else ()
-        for flag, value, default in (
-            ("stride", _per_axis([axis.stride for axis in self.axes]), "1"),
-            ("padding", _per_axis(pads), "0"),
-            ("dilation", _per_axis([axis.dilation for axis in self.axes]), "1"),
+        flags = [
+            *geometry_flags(self.axes),
             ("groups", self.groups, 1),
             ("padding-mode", self.padding_mode, "zeros"),
             *types,
-            (
-                "layout",
-                "channels_last" if (laid_out_like or self.x).is_unit_stride(1) else "contiguous",
-                "channels_last",
-            ),
+            ("layout", "channels_last" if interleaved else "contiguous", "channels_last"),
             ("activation", ":".join(map(str, (activation.name, *parameters))), "identity"),
             ("blend", listed(blend), "1.0,0.0"),
             ("device", str(self.x.device), "cpu"),
-        ):
-            if value != default:
-                words.append(f"--{flag} {value}")
-        return words
+        ]
+        return [f"--input {listed(self.x.shape)} --weight {listed(self.w.shape)}", *changed(flags)]
 
 
 def check_image(name: str, shape: tuple[int, ...]) -> None:
@@ -209,11 +201,3 @@ def _check_shapes(x: tuple[int, ...], w: tuple[int, ...], groups: int) -> None:
     if len(w) == len(x) and min(w) > 0 and x[1] != w[1] * groups:
         raise InvalidArgument(f"x has {x[1]} channels, but w of shape {w} with groups={groups} expects {w[1] * groups}")
     check_weights(w, "x", x, groups)
-
-
-def listed(values: Any) -> str:
-    return ",".join(map(str, values))
-
-
-def _per_axis(values: list[Any]) -> str:
-    return listed(values[:1] if len(set(values)) == 1 else values)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from dnnkit.core import checks
+from dnnkit.core.command_lines import listed
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.geometry import Axis, is_same, per_axis, unfitted_axes
@@ -19,11 +20,10 @@ from dnnkit.ops.conv.gradient_problems import (
     check_images,
     check_operands,
     check_w_shape,
-    parse_shape,
     plain_epilogue,
     result_spec,
 )
-from dnnkit.ops.conv.problem import ConvProblem, check_image, check_weights, listed
+from dnnkit.ops.conv.problem import MOST_ELEMENTS, ConvProblem, check_image, check_weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +135,7 @@ class TransposedWeightGradientProblem(WeightGradientProblem):
     ) -> Self:
         """Check the arguments of `dk.conv_transpose_backward_weights`."""
         dy, x = required("dy", dy), required("x", x)
-        groups, shape = check_images(dy, x, out, groups), parse_shape("w_shape", w_shape)
+        groups, shape = check_images(dy, x, out, groups), checks.shape("w_shape", w_shape, MOST_ELEMENTS)
         windows, same = [], is_same(geometry.get("padding"))
         for large, small, axis in zip(dy.shape[2:], x.shape[2:], _axes((1,) * (len(x.shape) - 2), **geometry)[0]):
             more_taps, rest = divmod(large - _large_size(small, axis), axis.dilation)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dnnkit.core import checks
+from dnnkit.core.command_lines import changed, geometry_flags, listed, one_or_each
 from dnnkit.core.dtypes import DTYPES, INT8, INT32, UINT8, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.geometry import Axis, parse_axes
@@ -161,24 +162,18 @@ class PatchProblem:
         """Those that differ from their defaults."""
         patches, axes = self.patches, self.patches.axes
         shape = patches.batch, patches.channels, *(axis.size for axis in axes)
-        pads = [str(a.before) if a.before == a.after else f"{a.before}:{a.after}" for a in axes]
         strides, interleaved = self.image_strides, self.image.is_unit_stride(-len(axes) - 1)
         group_first = patches.has_group_dimension and strides.group > strides.width
         layout = "contiguous" if not interleaved else "group_first" if group_first else "channels_last"
-        words = [f"--input {','.join(map(str, shape))} --window {_per_axis([axis.window for axis in axes])}"]
-        for flag, value, default in (
-            ("stride", _per_axis([axis.stride for axis in axes]), "1"),
-            ("padding", _per_axis(pads), "0"),
-            ("dilation", _per_axis([axis.dilation for axis in axes]), "1"),
+        flags = [
+            *geometry_flags(axes),
             ("groups", patches.groups, 1),
             ("order", patches.order, "gemm"),
             ("dtype", self.dtype.name, "float32"),
             ("layout", layout, "channels_last"),
             ("device", str(self.image.device), "cpu"),
-        ):
-            if value != default:
-                words.append(f"--{flag} {value}")
-        return words
+        ]
+        return [f"--input {listed(shape)} --window {one_or_each([axis.window for axis in axes])}", *changed(flags)]
 
 
 class Im2colProblem(PatchProblem):
@@ -242,9 +237,7 @@ class Col2imProblem(PatchProblem):
     ) -> Self:
         """Check the arguments of `dk.col2im`."""
         columns = _source("columns", columns)
-        if not checks.is_sequence(x_shape):
-            raise InvalidArgument(f"x_shape must be a sequence of integers, got {x_shape!r}")
-        shape = tuple(checks.integer("each size in x_shape", size, 0, MOST_ELEMENTS) for size in x_shape)
+        shape = checks.shape("x_shape", x_shape, MOST_ELEMENTS)
         patches = Patches.parse("x_shape", shape, window, stride, padding, dilation, groups, order)
         _check_columns("columns", columns, patches)
         dtype = columns.dtype
@@ -290,7 +283,3 @@ def _check_columns(name: str, spec: ArraySpec, patches: Patches) -> None:
             f"{name} must have shape {patches.columns_shape} for order={patches.order!r} and an image of shape"
             f" {patches.image_shape}, got {spec.shape}"
         )
-
-
-def _per_axis(values: list[Any]) -> str:
-    return ",".join(map(str, values[:1] if len(set(values)) == 1 else values))

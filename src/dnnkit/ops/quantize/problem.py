@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dnnkit.core import checks
+from dnnkit.core.command_lines import changed
 from dnnkit.core.dtypes import DTYPES, FLOAT32, INT8, INT32, UINT8, DType, as_dtype
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.loops import Loop, merged
@@ -111,4 +112,4 @@ class QuantizeProblem:
             ),
             ("device", str(self.x.device), "cpu"),
         ]
-        return " ".join([name, *(f"--{flag} {value}" for flag, value, default in flags if value != default)])
+        return " ".join([name, *changed(flags)])

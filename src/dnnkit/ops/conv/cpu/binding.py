@@ -92,9 +92,8 @@ def _offer(
             return finish(launch, _with_plain_weights)
         packer = weights.packer(arguments, threads, settings)
         if problem.w.packed:
-            key = repr(
-                (weights, problem.w.strides, arguments["w.offset"], settings.flush_subnormals)
-            )  # a string keeps its hash
+            view = problem.w.strides, arguments["w.offset"]  # a data gradient reads the same snapshot another way
+            key = repr((weights, view, settings.flush_subnormals))  # a string keeps its hash
             return finish(launch, lambda launch: _with_kept_weights(launch, packer, weights.nbytes, key))
         return finish(launch, lambda launch: _with_fresh_weights(launch, packer, packed_bytes))
 
