@@ -161,7 +161,7 @@ def storage_of(shape, layout):
     if layout == "channel_slice" and rank > 1:
         whole[1] += 5
     steps = dense_strides(tuple(whole), tuple(order), 2 if layout == "spaced" else 1)
-    return 1 + sum((size - 1) * step for size, step in zip(shape, steps)), steps
+    return (0 not in shape) * (1 + sum((size - 1) * step for size, step in zip(shape, steps))), steps
 
 
 def on_cpu(values, layout, *, at_end=True):

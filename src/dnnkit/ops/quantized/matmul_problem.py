@@ -16,7 +16,7 @@ from dnnkit.core.dtypes import ALL_DTYPES, INT8, UINT8, as_dtype
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.loops import Loop, merged
 from dnnkit.core.spec import ArraySpec, channels_last_order, check_type, required
-from dnnkit.ops.conv.problem import MOST_ELEMENTS
+from dnnkit.ops.matmul.shapes import check_operands, outer_strides, result_shape
 from dnnkit.ops.quantized.problem import CODES, Quantization, QuantizedProblem, Wording
 
 A, B, BIAS, RESIDUAL, OUT = range(5)  # the places of the arrays in a call, and of their strides in a Loop
@@ -59,16 +59,10 @@ class QuantizedMatmulProblem:
         check_type("b", b, CODES)
         if isinstance(accumulate, str) and accumulate == "int16" and (a.dtype, b.dtype) != CODES:
             raise InvalidArgument(f'accumulate="int16" is defined for uint8 a and int8 b, got {a.dtype} and {b.dtype}')
-        shape = _result_shape(a.shape, b.shape)
+        shape = result_shape(a.shape, b.shape)
         result = a.dtype if y_dtype is None else as_dtype("y_dtype", y_dtype, ALL_DTYPES.values())
         out = out or ArraySpec.dense(shape, tuple(range(len(shape))), result, a.device)
-        columns = b.shape[-1:] if len(b.shape) > 1 else (1,)
-        for name, spec, expected in (("bias", bias, columns), ("residual", residual, shape), ("out", out, shape)):
-            if spec is not None and spec.shape != expected:
-                raise InvalidArgument(f"{name} must have shape {expected}, got {spec.shape}")
-        for name, spec in (("a", a), ("bias", bias), ("residual", residual)):
-            if spec is not None and spec.packed:
-                raise InvalidArgument(f"{name} comes from dk.pack, which is for b alone")
+        check_operands(a, b, shape, bias, residual=residual, out=out)
 
         views, loops = _as_convolution(a, b, bias, residual, out)
         conv = QuantizedProblem.parse(**views, y_dtype=y_dtype, activation=activation, accumulate=accumulate)
@@ -142,39 +136,18 @@ def filter_strides(b: ArraySpec, spatial_rank: int) -> tuple[int, ...]:
     return column, row, *(0,) * spatial_rank
 
 
-def _result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
-    for name, shape in (("a", a), ("b", b)):
-        if not shape:
-            raise InvalidArgument(f"{name} must have at least one dimension, got shape {shape}")
-    if a[-1] != (rows := b[-2:][0]):
-        raise InvalidArgument(f"a of shape {a} has {a[-1]} columns, but b of shape {b} has {rows} rows")
-    try:
-        batch = np.broadcast_shapes(a[:-2], b[:-2])
-    except ValueError:
-        raise InvalidArgument(f"the batch dimensions of a, {a[:-2]}, and of b, {b[:-2]}, do not broadcast") from None
-    result = (*batch, *a[-2:-1], *b[1:][-1:])
-    for name, shape in (("a", a), ("b", b), ("the result", result)):
-        if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
-            raise InvalidArgument(f"{name} has shape {shape}, which is over the limit of 2**44 elements")
-    return result
-
-
 def _as_convolution(
     a: ArraySpec, b: ArraySpec, bias: ArraySpec | None, residual: ArraySpec | None, out: ArraySpec
 ) -> tuple[dict[str, Any], tuple[Loop, ...]]:
     """The arrays of the convolution by name, and the loops around it."""
-    has_rows, has_columns = len(a.shape) > 1, len(b.shape) > 1
+    has_columns = len(b.shape) > 1
     outer = len(out.shape) - has_columns  # the dimensions of the result that are not its columns
     terms, columns = max(a.shape[-1], 1), max(b.shape[-1] if has_columns else 1, 1)
     if not (a.size and b.size):  # A convolution has no empty channels, so one element stands in for each operand.
         a, b = (ArraySpec(s.shape, (0,) * len(s.shape), s.dtype, s.device) for s in (a, b))
 
-    def aligned_right(strides: tuple[int, ...]) -> tuple[int, ...]:
-        return (0,) * (outer - len(strides)) + strides
-
     absent = (0,) * outer
-    b_strides = aligned_right(b.strides[:-2] + (0,) * has_rows)
-    strides = aligned_right(a.strides[:-1]), b_strides, absent, residual.strides if residual else absent, out.strides
+    strides = *outer_strides(a, b, out), absent, residual.strides if residual else absent, out.strides
     every = [Loop(size, each) for size, each in zip(out.shape[:outer], zip(*strides))] if out.size else []
     pixels = merged(loop for loop in every if not loop.strides[B])
     loops = (*merged(loop for loop in every if loop.strides[B]), *pixels[:-_PIXEL_DIMENSIONS])

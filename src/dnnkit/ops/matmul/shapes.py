@@ -1,0 +1,46 @@
+"""The shapes of `numpy.matmul`, which the floating and the integer product share."""
+
+import math
+
+import numpy as np
+
+from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.spec import ArraySpec
+from dnnkit.ops.conv.problem import MOST_ELEMENTS
+
+
+def result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    for name, shape in (("a", a), ("b", b)):
+        if not shape:
+            raise InvalidArgument(f"{name} must have at least one dimension, got shape {shape}")
+    if a[-1] != (rows := b[-2:][0]):
+        raise InvalidArgument(f"a of shape {a} has {a[-1]} columns, but b of shape {b} has {rows} rows")
+    try:
+        batch = np.broadcast_shapes(a[:-2], b[:-2])
+    except ValueError:
+        raise InvalidArgument(f"the batch dimensions of a, {a[:-2]}, and of b, {b[:-2]}, do not broadcast") from None
+    result = (*batch, *a[-2:-1], *b[1:][-1:])
+    for name, shape in (("a", a), ("b", b), ("the result", result)):
+        if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
+            raise InvalidArgument(f"{name} has shape {shape}, which is over the limit of 2**44 elements")
+    return result
+
+
+def check_operands(
+    a: ArraySpec, b: ArraySpec, shape: tuple[int, ...], bias: ArraySpec | None, **like_result: ArraySpec | None
+) -> None:
+    """The bias has a value for each column, the other arrays have the result's `shape`, and only `b` is packed."""
+    columns = b.shape[-1:] if len(b.shape) > 1 else (1,)
+    for name, spec in {"a": a, "bias": bias, **like_result}.items():
+        expected = {"a": a.shape, "bias": columns}.get(name, shape)
+        if spec is not None and spec.shape != expected:
+            raise InvalidArgument(f"{name} must have shape {expected}, got {spec.shape}")
+        if spec is not None and spec.packed and name != "out":
+            raise InvalidArgument(f"{name} comes from dk.pack, which is for b alone")
+
+
+def outer_strides(a: ArraySpec, b: ArraySpec, out: ArraySpec) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Those of `a` and of `b` along each dimension of the result but its columns. A broadcast one is 0."""
+    outer = len(out.shape) - (len(b.shape) > 1)
+    of_a, of_b = a.strides[:-1], b.strides[:-2] + (0,) * (len(a.shape) > 1)
+    return (0,) * (outer - len(of_a)) + of_a, (0,) * (outer - len(of_b)) + of_b
