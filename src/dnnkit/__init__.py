@@ -8,6 +8,7 @@ from dnnkit.core.settings import config
 from dnnkit.dispatch.find import find
 from dnnkit.dispatch.plan import Plan, plan
 from dnnkit.dispatch.tuning.finding import Finding
+from dnnkit.ops.activation.api import activate, activate_backward
 from dnnkit.ops.batch_norm.api import (
     batch_norm,
     batch_norm_backward,
@@ -24,11 +25,21 @@ from dnnkit.ops.conv.transposed_api import (
     conv_transpose_backward_data,
     conv_transpose_backward_weights,
 )
+from dnnkit.ops.dropout.api import dropout, dropout_backward
 from dnnkit.ops.im2col.api import col2im, im2col
 from dnnkit.ops.layout import channels_last, pack
+from dnnkit.ops.lrn.api import lrn, lrn_backward
+from dnnkit.ops.pool.adaptive_api import (
+    adaptive_avg_pool,
+    adaptive_avg_pool_backward,
+    adaptive_max_pool,
+    adaptive_max_pool_backward,
+)
+from dnnkit.ops.pool.api import avg_pool, avg_pool_backward, max_pool, max_pool_backward
 from dnnkit.ops.quantize.api import dequantize, quantize
 from dnnkit.ops.quantized.api import integer_conv, quantized_conv
 from dnnkit.ops.quantized.matmul import quantized_matmul
+from dnnkit.ops.softmax.api import log_softmax, log_softmax_backward, softmax, softmax_backward
 
 __version__ = "0.1.0"
 
@@ -43,6 +54,14 @@ __all__ = [
     "Plan",
     "TuningWarning",
     "Unsupported",
+    "activate",
+    "activate_backward",
+    "adaptive_avg_pool",
+    "adaptive_avg_pool_backward",
+    "adaptive_max_pool",
+    "adaptive_max_pool_backward",
+    "avg_pool",
+    "avg_pool_backward",
     "batch_norm",
     "batch_norm_backward",
     "batch_norm_backward_sums",
@@ -59,13 +78,23 @@ __all__ = [
     "conv_transpose_backward_data",
     "conv_transpose_backward_weights",
     "dequantize",
+    "dropout",
+    "dropout_backward",
     "find",
     "im2col",
     "integer_conv",
+    "log_softmax",
+    "log_softmax_backward",
+    "lrn",
+    "lrn_backward",
+    "max_pool",
+    "max_pool_backward",
     "merge_statistics",
     "pack",
     "plan",
     "quantize",
     "quantized_conv",
     "quantized_matmul",
+    "softmax",
+    "softmax_backward",
 ]

@@ -130,6 +130,31 @@ class Activation:
             return np.asarray(definitions[self.name](), np.float64)
 
     @property
+    def output_fixes_slope(self) -> bool:
+        if self.name in ("leaky_relu", "elu"):
+            return self.alpha >= 0
+        return self.name not in ("abs", "gelu", "gelu_tanh", "silu", "hardswish", "mish")
+
+    def slope_from_output(self, y: np.ndarray) -> np.ndarray:
+        """The derivative where the activation gave `y`, if `output_fixes_slope`."""
+        a, b, g = self.alpha, self.beta, self.gamma
+        definitions: dict[str, Callable[[], Any]] = {
+            "sigmoid": lambda: y * (1 - y),
+            "softplus": lambda: -np.expm1(-np.maximum(y, 0)),
+            "elu": lambda: np.where(y > 0, 1, y + a),
+            "tanh": lambda: a * (b - y) * (b + y) / b if b else np.zeros_like(y),
+            "power": lambda: np.where(y <= 0, 0, b * g * y ** (1 - 1 / g)) if g else np.zeros_like(y),
+            "hardsigmoid": lambda: a * ((y > 0) & (y < 1)),
+        }
+        with np.errstate(all="ignore"):  # The rest are linear, or pass x on wherever their slope is 1.
+            return np.asarray(definitions[self.name](), np.float64) if self.name in definitions else self.slope(y)
+
+    @property
+    def has_flats(self) -> bool:
+        """Whether it is constant over some range. There the gradient is 0, even if dy is infinite or NaN."""
+        return self.name in ("relu", "clipped_relu", "clip", "hardsigmoid", "hardswish", "power")
+
+    @property
     def window(self) -> tuple[float, float, float] | None:
         """For the ReLU family: the slope is 1 strictly between the first two numbers, and elsewhere the third.
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dnnkit.core.dtypes import ALL_DTYPES, DTYPES, DType
+from dnnkit.core.dtypes import ARRAY_DTYPES, DTYPES, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import CPU, ArraySpec, Device, dense_strides
 
@@ -112,11 +112,11 @@ def describe(name: str, array: Any) -> ArraySpec:
 
 
 def _dtype(name: str, spelling: str) -> DType:
-    if spelling not in ALL_DTYPES:
+    if spelling not in ARRAY_DTYPES:
         raise InvalidArgument(
-            f"{name} has type {spelling}; the types are {', '.join(ALL_DTYPES)}, in native byte order"
+            f"{name} has type {spelling}; the types are {', '.join(ARRAY_DTYPES)}, in native byte order"
         )
-    return ALL_DTYPES[spelling]
+    return ARRAY_DTYPES[spelling]
 
 
 def _check_tensor(name: str, tensor: Any) -> None:

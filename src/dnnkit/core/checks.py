@@ -49,6 +49,12 @@ def real(name: str, value: Any) -> float:
         raise InvalidArgument(f"{name} is too large for a float") from None
 
 
+def between(name: str, value: Any, least: float, most: float) -> float:
+    if not least <= (number := real(name, value)) <= most:
+        raise InvalidArgument(f"{name} must be from {least:g} to {most:g}, got {value!r}")
+    return number
+
+
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InvalidArgument(f"{name} must be True or False, got {value!r}")

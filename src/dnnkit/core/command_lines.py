@@ -3,7 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from dnnkit.core.activation import Activation
+from dnnkit.core.dtypes import FLOAT32
+from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.geometry import Axis
+from dnnkit.core.spec import ArraySpec
 
 Flag = tuple[str, Any, Any]  # its name, its value and its default
 
@@ -11,6 +15,27 @@ Flag = tuple[str, Any, Any]  # its name, its value and its default
 def changed(flags: Iterable[Flag]) -> list[str]:
     """Those that differ from their defaults."""
     return [f"--{name} {value}" for name, value, default in flags if value != default]
+
+
+def switched(flags: Iterable[Flag]) -> list[str]:
+    """Likewise, for those that are on or off."""
+    return [f"--{'' if value else 'no-'}{name}" for name, value, default in flags if value != default]
+
+
+def array_line(name: str, x: ArraySpec, words: Iterable[str], epilogue: Epilogue | None = None) -> str:
+    """That of a primitive with a recipe. `x` is the forward pass's input, and `words` are its own flags."""
+    planar = len(x.shape) > 2 and not x.is_unit_stride(1)
+    flags = [
+        ("blend", listed((epilogue.alpha, epilogue.beta)) if epilogue else "1.0,0.0", "1.0,0.0"),
+        ("dtype", x.dtype, FLOAT32),
+        ("layout", "contiguous" if planar else "channels_last", "channels_last"),
+        ("device", str(x.device), "cpu"),
+    ]
+    return " ".join([name, "--input", listed(x.shape) or "''", *words, *changed(flags)])
+
+
+def activation_text(activation: Activation) -> str:
+    return ":".join(map(str, (activation.name, *activation.parameters)))
 
 
 def listed(values: Iterable[Any]) -> str:

@@ -26,13 +26,22 @@ class DType:
 
     @property
     def is_integer(self) -> bool:
-        return "int" in self.name
+        return "int" in self.name or self.name == "bool"
 
     @property
     def limits(self) -> tuple[int, int]:
         """The lowest and the highest value of an integer type."""
+        if self.name == "bool":
+            return 0, 1
         lowest = 0 if self.name.startswith("u") else -(1 << 8 * self.size - 1)
         return lowest, lowest + (1 << 8 * self.size) - 1
+
+    @property
+    def lowest(self) -> float:
+        """The lowest finite value."""
+        if self.is_integer:
+            return self.limits[0]
+        return -(2 - 2.0**-7) * 2.0**127 if self.name == "bfloat16" else float(np.finfo(self.name).min)
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -55,9 +64,11 @@ FLOAT32 = DType("float32", 4, 2e-5)
 FLOAT64 = DType("float64", 8, 1e-12)
 UINT8, INT8, INT32 = DType("uint8", 1, 0), DType("int8", 1, 0), DType("int32", 4, 0)
 INT16 = DType("int16", 2, 0)  # only inside kernels
+INT64, BOOLEAN = DType("int64", 8, 0), DType("bool", 1, 0)  # only for indices and masks
 
 DTYPES = {dtype.name: dtype for dtype in (FLOAT32, FLOAT16, BFLOAT16, FLOAT64)}  # those of every primitive
 ALL_DTYPES = DTYPES | {dtype.name: dtype for dtype in (UINT8, INT8, INT32)}
+ARRAY_DTYPES = ALL_DTYPES | {dtype.name: dtype for dtype in (INT64, BOOLEAN)}
 
 
 def as_dtype(name: str, value: Any, allowed: Collection[DType]) -> DType:
@@ -65,7 +76,7 @@ def as_dtype(name: str, value: Any, allowed: Collection[DType]) -> DType:
     spelling = value.__name__ if isinstance(value, type) and value not in (int, float) else str(value)
     with contextlib.suppress(TypeError, ValueError, SyntaxError):
         spelling = str(np.dtype(value)) if isinstance(value, str) else spelling
-    dtype = ALL_DTYPES.get(spelling.removeprefix("torch."))
+    dtype = ARRAY_DTYPES.get(spelling.removeprefix("torch."))
     if dtype is None or dtype not in allowed:
         raise InvalidArgument(f"{name} must be one of {', '.join(map(str, allowed))}; got {value!r}")
     return dtype

@@ -34,5 +34,9 @@ class Epilogue:
 
     def reference(self, total: np.ndarray, old: np.ndarray | None) -> np.ndarray:
         """The definition, on float64. `total` holds the bias and the residual already."""
-        result = self.alpha * self.activation.reference(total, power_floor=self.power_floor)
-        return result if self.beta == 0 or old is None else result + self.beta * old
+        return self.blend(self.activation.reference(total, power_floor=self.power_floor), old)
+
+    def blend(self, result: np.ndarray, old: np.ndarray | None) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            scaled = self.alpha * result
+            return scaled if self.beta == 0 or old is None else scaled + self.beta * old.astype(np.float64)

@@ -77,6 +77,7 @@ class Algorithm:
     # Whether the cost model should consider it. If not, it runs only by name or as a search's winner, and no other
     # first call waits for its module.
     may_win: Callable[[Any], bool] = lambda problem: True
+    only_by_name: bool = False  # for one that is wrong on some inputs, which neither "auto" nor a search may pick
 
     def why_not(self, problem: Problem, settings: Settings) -> str | None:
         why_not = getattr(import_module(self.module), "why_not", None)

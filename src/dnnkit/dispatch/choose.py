@@ -33,6 +33,8 @@ def survey(
     for algorithm in asked if long_shots else likely:
         if name == "auto" and algorithm.transforms and not settings.transforms:
             reasons[algorithm.name] = "is ruled out by transforms=False"
+        elif name == "auto" and algorithm.only_by_name:
+            reasons[algorithm.name] = "is wrong on some inputs, so it runs only by name"
         elif reason := algorithm.why_not(problem, settings):
             reasons[algorithm.name] = reason
         elif not (candidates := algorithm.candidates(problem, settings)):

@@ -4,7 +4,7 @@ import numpy as np
 
 from dnnkit.core import checks
 from dnnkit.core.arrays import allocator
-from dnnkit.core.dtypes import INT16, INT32, DType
+from dnnkit.core.dtypes import INT16, DType
 from dnnkit.core.spec import ArraySpec, Device, channels_last_order
 
 LAYOUTS = ("channels_last", "contiguous")
@@ -39,8 +39,8 @@ def typical(spec: ArraySpec, random: np.random.Generator) -> np.ndarray:
 
 
 def typical_limits(dtype: DType) -> tuple[int, int]:
-    """Every 8-bit code, or int32 codes that float32 can tell apart."""
-    return (INT16 if dtype == INT32 else dtype).limits
+    """Every 8-bit code, or wider codes that float32 can tell apart."""
+    return (INT16 if dtype.size > 2 else dtype).limits
 
 
 def _repeated(spec: ArraySpec, values: np.ndarray) -> np.ndarray:

@@ -42,6 +42,8 @@ class Primitive:
     # Takes the problem, a list of those arrays, the checked parameters or None, and the effort to spend on samples.
     expect: Callable[[Any, Sequence[Any], Any, float], Expectation]
     positive: tuple[str, ...] = ()  # the arrays whose values must be, such as variances
+    # For arrays on which random values would check little, such as indices: values from the problem and a generator.
+    draws: Mapping[str, Callable[[Any, Any], np.ndarray]] = field(default_factory=dict)
     algorithms: tuple[Algorithm, ...]
     algorithm_names: tuple[str, ...]  # those of the interface, whether or not a device has them
     other_names: Mapping[str, str] = field(default_factory=dict)  # each with the name that it stands for

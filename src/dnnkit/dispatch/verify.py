@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,7 +43,7 @@ class Expectation:
         error = float(np.linalg.norm(difference) / (max(float(np.linalg.norm(expected)), self.least_norm) or 1))
         if not math.isfinite(error):
             return Verdict(None, "the result holds an infinity")
-        if found.dtype.kind in "iu":
+        if found.dtype.kind in "iub":
             steps = np.abs(difference)
             wrong = np.count_nonzero(steps > tolerance)
             return Verdict(
@@ -92,3 +92,29 @@ def sample_indices(size: int, count: int) -> np.ndarray:
         return np.arange(size)
     between = 1 + np.random.default_rng(0).choice(size - 2, max(count - 2, 0), replace=False)
     return np.array([0, *np.sort(between), size - 1])
+
+
+def sample_slices(shape: tuple[int, ...], independent: Iterable[int], count: int) -> tuple[Any, ...]:
+    """An index that leaves about so many elements of an array, by thinning only its `independent` dimensions."""
+    kept, left = {}, math.prod(shape)
+    for dimension in sorted(independent, key=lambda d: -shape[d]):
+        if left > count:
+            kept[dimension] = sample_indices(shape[dimension], max(shape[dimension] * count // left, 3))
+            left = left // shape[dimension] * len(kept[dimension])
+    if not kept:
+        return (...,)
+    return np.ix_(*(kept[d] if d in kept else np.arange(shape[d]) for d in range(max(kept) + 1)))
+
+
+def expect_on_slices(
+    reference: Callable[..., np.ndarray],
+    problem: Any,
+    arrays: Sequence[Any],
+    independent: Iterable[int],
+    cost: int,
+    effort: float,
+) -> Expectation:
+    """For a reference that takes slices of all its arrays as it takes the whole. `cost` is that of one element."""
+    largest = max((array.shape for array in arrays if array is not None), key=math.prod)
+    index = sample_slices(largest, independent, affordable(cost, effort))
+    return Expectation(index, reference(problem, *(None if array is None else array[index] for array in arrays)))

@@ -4,7 +4,7 @@ from typing import Any
 
 from dnnkit.core import checks, foreign
 from dnnkit.core.arrays import Packed, allocator, assign, describe, is_tensor
-from dnnkit.core.dtypes import INT8
+from dnnkit.core.dtypes import ALL_DTYPES, INT8
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import channels_last_order, check_type
 
@@ -20,6 +20,7 @@ def pack(w: Any, *, outlier_bits: int | None = None) -> Packed:
     if isinstance(w, Packed) and outlier_bits in (None, w.outlier_bits):
         return w
     snapshot = _copy_channels_last("w", foreign.adopt("w", w))
+    check_type("w", describe("w", snapshot), ALL_DTYPES.values())
     if outlier_bits is not None:
         outlier_bits = checks.integer("outlier_bits", outlier_bits, 1, 8)
         check_type("w, given outlier_bits,", describe("w", snapshot), [INT8])

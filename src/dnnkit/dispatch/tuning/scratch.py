@@ -43,6 +43,8 @@ class Scratch:
             is_input = place < len(primitive.arrays) - 1 and name not in updated
             if spec and (is_input or name in updated):
                 values = _draw(spec, random, 1 if place else deviation, positive=name in primitive.positive)
+                if name in primitive.draws:
+                    values[...] = primitive.draws[name](problem, random)
             if spec and is_input:
                 array = Packed(_placed(spec, values), spec.outlier_bits) if spec.packed else _placed(spec, values)
             elif spec:

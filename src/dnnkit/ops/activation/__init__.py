@@ -1,0 +1,1 @@
+"""Activations on their own, and their gradients."""

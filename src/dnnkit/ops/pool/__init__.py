@@ -1,0 +1,1 @@
+"""Max and average pooling, with fixed or adaptive windows, and their gradients."""
