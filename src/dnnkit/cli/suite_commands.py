@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from dnnkit.cli import values
+from dnnkit.cli import recipe_commands, values
 from dnnkit.cli.flags import (
     PATCH_TYPES,
     ActivationOption,
@@ -29,9 +29,11 @@ from dnnkit.profiler.peers import Peer
 from dnnkit.profiler.primitives.directions import directed
 from dnnkit.profiler.primitives.im2col import PatchWorkload
 from dnnkit.profiler.primitives.quantized import QuantizedConvWorkload
+from dnnkit.profiler.primitives.recipes import recipes
 from dnnkit.profiler.reports import Report
 from dnnkit.profiler.reports.fbgemm_table import FUSED, UNFUSED, FbgemmTable
 from dnnkit.profiler.suites import SUITES, Suite, fbgemm_benchmark, normalization, patches
+from dnnkit.profiler.suites import layers as other_layers
 from dnnkit.profiler.workload import Layer
 
 NETWORK_TYPES = (*DTYPES, "int8")
@@ -117,6 +119,21 @@ def _batch_norms(
     return _matching(every, match)
 
 
+def memory_bound_layers(
+    *,
+    match: MatchOption = "",
+    dtype: DTypeOption = "float32",
+    layout: LayoutOption = "channels_last",
+    options: RunOptions,
+) -> list[Layer]:
+    def layer(entry: other_layers.Entry) -> Layer:
+        shape = (entry.rows * (options.batch_size or other_layers.BATCH), *entry.sample)
+        recipe = recipes()[entry.primitive]
+        return Layer(entry.name, recipe_commands.workload(recipe, shape, entry.flags, dtype, layout, options))
+
+    return _matching(list(map(layer, other_layers.ENTRIES)), match)
+
+
 @dataclass(frozen=True, kw_only=True)
 class FbgemmOptions(RunOptions):
     """The defaults are the conditions of FBGEMM's benchmark."""
@@ -163,4 +180,5 @@ COMMANDS: dict[str, tuple[str, Callable[..., list[Layer]]]] = {
     "fbgemm-im2col": (fbgemm_benchmark.DESCRIPTION, _fbgemm_benchmark),
     **{name: (patches.description(direction), _patches(direction)) for name, direction in patches.DIRECTIONS.items()},
     "batch-norm": (normalization.DESCRIPTION, _batch_norms),
+    "layers": (other_layers.DESCRIPTION, memory_bound_layers),
 }

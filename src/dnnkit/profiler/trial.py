@@ -31,6 +31,7 @@ class Contender:
     solves: Workload | None = None  # what it does with the same data, if that is not quite the trial's workload
     own_rounding: bool = False  # whether a result that should be exact may be a step off
     leeway: float = 1  # how many times the promised error a floating result may have
+    judge: Callable[[Any], Verdict] | None = None  # for a result that no reference can predict, such as a random one
 
 
 class Trial:
@@ -56,6 +57,8 @@ class Trial:
             self.arrays["out"] = bench.empty(specs["out"])
 
     def check(self, contender: Contender) -> Verdict:
+        if contender.judge:
+            return contender.judge(contender.call())
         workload, out = contender.solves or self._workload, self.arrays["out"]
         expectation, dtype = self._expectation(workload), self._workload.problem.out.dtype
         if contender.writes_out and dtype.is_integer:

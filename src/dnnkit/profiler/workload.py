@@ -1,4 +1,4 @@
-"""What the profiler needs to know of a primitive. Each has one subclass of Workload, under `primitives/`."""
+"""What the profiler needs to know of a primitive. A recipe in its folder says that, or else a subclass of Workload."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

@@ -43,8 +43,15 @@ CONV_RELATIVES = (
     *("conv_backward_data", "conv_backward_weights"),
     *("conv_transpose", "conv_transpose_backward_data", "conv_transpose_backward_weights"),
 )
+_STATELESS = (
+    *("max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"),
+    *("softmax", "log_softmax", "activate", "lrn"),
+)
+ONNX_OPERATORS = ("conv", *_STATELESS)
+LAYERS = tuple(name + direction for name in (*_STATELESS, "dropout") for direction in ("", "_backward"))
 _EVERYWHERE = (
     _UNFOLD
+    | dict.fromkeys(LAYERS, "layers_eager")
     | dict.fromkeys(_BATCH_NORMS, "batch_norm_eager")
     | dict.fromkeys((*CONV_RELATIVES, "conv_backward_bias"), "conv_backward")
 )
@@ -55,12 +62,17 @@ LIBRARIES = {
         cpu={"conv": "onednn", **_EVERYWHERE, **dict.fromkeys(("quantize", "dequantize"), "quantized_tensors")},
         gpu={"conv": "cudnn", **_EVERYWHERE, **dict.fromkeys(INT8_CONVOLUTIONS, "cudnn_float16")},
     ),
-    "inductor": Library(("torch",), cpu={}, gpu=dict.fromkeys(_BATCH_NORMS, "batch_norm_compiled")),
+    "inductor": Library(
+        ("torch",),
+        cpu={},
+        gpu=dict.fromkeys(_BATCH_NORMS, "batch_norm_compiled") | dict.fromkeys(LAYERS, "layers_compiled"),
+    ),
     "fbgemm": Library(("torch",), dict.fromkeys(INT8_PRODUCTS, "fbgemm")),
     "onednn": Library(("torch",), dict.fromkeys(INT8_PRODUCTS, "onednn_int8")),
-    "onnxruntime": Library(("onnxruntime", "onnx"), {"conv": "onnx_runtime"}),
+    "onnxruntime": Library(("onnxruntime", "onnx"), dict.fromkeys(ONNX_OPERATORS, "onnx_runtime")),
     "openvino": Library(
-        ("openvino", "onnx"), {"conv": "openvino_runtime", **dict.fromkeys(INT8_PRODUCTS, "openvino_int8")}
+        ("openvino", "onnx"),
+        dict.fromkeys(ONNX_OPERATORS, "openvino_runtime") | dict.fromkeys(INT8_PRODUCTS, "openvino_int8"),
     ),
 }
 

@@ -1,19 +1,16 @@
 """Batch norm, residual and ReLU through `torch.compile`, which fuses them into Triton kernels of its own."""
 
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
 import torch
-import torch._functorch.config
 
 from dnnkit.ops.batch_norm.problem import DEFAULT_EPS, DEFAULT_MOMENTUM
 from dnnkit.profiler.peers.batch_norm_eager import VERSION, in_each_layout, operands
+from dnnkit.profiler.peers.compiling import compiled_apart
 from dnnkit.profiler.primitives.batch_norm import BackwardWorkload, BatchNormWorkload
 
 __all__ = ["CONFIGURATIONS", "VERSION"]
-
-torch._functorch.config.donated_buffer = False  # which would allow only one backward pass
 
 
 def _layer(x: Any, residual: Any, scale: Any, shift: Any, mean: Any, variance: Any, trains: bool, relu: bool) -> Any:
@@ -23,9 +20,7 @@ def _layer(x: Any, residual: Any, scale: Any, shift: Any, mean: Any, variance: A
 
 
 def _compiled(workload: BatchNormWorkload, tensors: dict[str, Any]) -> Callable[[], Any]:
-    # Past a few compilations of one function PyTorch would run it eagerly, so each side has a copy of the code.
-    own = FunctionType(_layer.__code__.replace(), globals())
-    layer = torch.compile(own, dynamic=False, fullgraph=True)
+    layer = compiled_apart(_layer)
     inputs = [tensors.get(name) for name in ("x", "scale", "shift", "residual")]
     present = [
         tensor.requires_grad_(type(workload) is not BatchNormWorkload) for tensor in inputs if tensor is not None

@@ -98,11 +98,11 @@ def conv_graph(workload: ConvWorkload, arrays: Arrays) -> Graph:
     )
     if workload.residual:
         value = graph.node("Add", value, graph.input("residual", arrays["residual"]))
-    graph.output(_activated(graph, value, problem.epilogue.activation, arrays["x"].dtype), arrays["out"])
+    graph.output(activated(graph, value, problem.epilogue.activation, arrays["x"].dtype), arrays["out"])
     return graph
 
 
-def _activated(graph: Graph, value: str, activation: Activation, dtype: np.dtype[Any]) -> str:
+def activated(graph: Graph, value: str, activation: Activation, dtype: np.dtype[Any]) -> str:
     name = activation.name
     if name in PLAIN_ACTIVATIONS:
         return graph.node(PLAIN_ACTIVATIONS[name], value, **dict(zip(("alpha", "beta"), activation.parameters)))

@@ -4,10 +4,11 @@ import functools
 import os
 
 from dnnkit.backends.cpu import threads
-from dnnkit.profiler.peers.onnx_graph import conv_graph, element_type
-from dnnkit.profiler.primitives.conv import ConvWorkload
+from dnnkit.profiler.peers import ONNX_OPERATORS
+from dnnkit.profiler.peers.onnx_graph import element_type
+from dnnkit.profiler.peers.onnx_layers import graph_of
 from dnnkit.profiler.trial import Contender
-from dnnkit.profiler.workload import Arrays
+from dnnkit.profiler.workload import Arrays, Workload
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read as the library loads
 
@@ -17,9 +18,9 @@ VERSION = onnxruntime.__version__
 FATAL_ONLY = 4
 
 
-def optimized(workload: ConvWorkload, arrays: Arrays) -> Contender:
+def optimized(workload: Workload, arrays: Arrays) -> Contender:
     """Every graph optimization, and inputs and outputs bound ahead, so that a call copies and allocates nothing."""
-    graph = conv_graph(workload, arrays)
+    graph = graph_of(workload, arrays)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = threads.count(), FATAL_ONLY
@@ -31,4 +32,4 @@ def optimized(workload: ConvWorkload, arrays: Arrays) -> Contender:
     return Contender("optimized", functools.partial(session.run_with_iobinding, binding), writes_out=True)
 
 
-CONFIGURATIONS = {"conv": (optimized,)}
+CONFIGURATIONS = dict.fromkeys(ONNX_OPERATORS, (optimized,))
