@@ -44,7 +44,7 @@ _SHORT: dict[str, Callable[..., Value]] = {
 }
 _LONG: dict[str, Callable[..., Value]] = {
     "sigmoid": vm.sigmoid,
-    "softplus": lambda b, x: b.at_least(x, 0) + vm.log1p(b, vm.exp(b, -b.math("fabs", x))),
+    "softplus": lambda b, x: b.at_least(x, 0) + vm.log1p(b, vm.decay(b, -b.math("fabs", x))),
     "gelu": lambda b, x: _gated(b, x, vm.normal_distribution(b, x)),
     "gelu_tanh": _gelu_tanh,
     "silu": lambda b, x: _gated(b, x, vm.sigmoid(b, x)),
@@ -57,7 +57,7 @@ _LONG: dict[str, Callable[..., Value]] = {
 
 def _bell(b: Builder, x: Value) -> Value:
     """The slope of the sigmoid."""
-    e = vm.exp(b, -b.math("fabs", x))
+    e = vm.decay(b, -b.math("fabs", x))
     return e / ((e + 1) * (e + 1))
 
 
@@ -93,24 +93,48 @@ _SHORT_SLOPES: dict[str, Callable[..., Value]] = {
 _LONG_SLOPES: dict[str, Callable[..., Value]] = {
     "sigmoid": _bell,
     "softplus": vm.sigmoid,
-    "gelu": lambda b, x: vm.normal_distribution(b, x) + _gated(b, x, vm.exp(b, x * x * -0.5) * (2 * math.pi) ** -0.5),
+    "gelu": lambda b, x: vm.normal_distribution(b, x) + _gated(b, x, vm.decay(b, x * x * -0.5) * (2 * math.pi) ** -0.5),
     "gelu_tanh": _gelu_tanh_slope,
     "silu": lambda b, x: vm.sigmoid(b, x) + _gated(b, x, _bell(b, x)),
     "mish": _mish_slope,
-    "elu": lambda b, x, alpha: b.select(x > 0, 1, alpha * vm.exp(b, b.at_most(x, 0))),
+    "elu": lambda b, x, alpha: b.select(x > 0, 1, alpha * vm.decay(b, b.at_most(x, 0))),
     "tanh": lambda b, x, alpha, beta: 4 * alpha * beta * _bell(b, 2 * alpha * x),
     "power": lambda b, x, alpha, beta, gamma, floor: beta * gamma * _power(b, x, alpha, beta, gamma - 1, floor),
 }
 
 
-def activate(b: Builder, name: str, x: Value, parameters: Sequence[Value]) -> Value:
-    return _SHORT[name](b, x, *parameters) if name in _SHORT else _call(b, name, _LONG[name], x, parameters)
+def _power_slope_from_output(b: Builder, y: Value, alpha: Value, beta: Value, gamma: Value, floor: Value) -> Value:
+    slope = beta * gamma * vm.exp(b, (1 - 1 / gamma) * vm.log(b, y))
+    return b.select((y <= 0) | gamma.equals(0), 0, slope)
 
 
-def slope(b: Builder, name: str, x: Value, parameters: Sequence[Value]) -> Value:
-    if name in _SHORT_SLOPES:
-        return _SHORT_SLOPES[name](b, x, *parameters)
-    return _call(b, f"{name}_slope", _LONG_SLOPES[name], x, parameters)
+# Likewise, from the result. The others that have one pass x on wherever their slope is 1, or are linear.
+_SLOPES_FROM_OUTPUT: dict[str, Callable[..., Value]] = {
+    "sigmoid": lambda b, y: y * (1 - y),
+    "softplus": lambda b, y: -vm.expm1(b, -b.at_least(y, 0)),
+    "elu": lambda b, y, alpha: b.select(y > 0, 1, y + alpha),
+    "tanh": lambda b, y, alpha, beta: b.select(beta.equals(0), 0, alpha / beta) * (beta - y) * (beta + y),
+    "power": _power_slope_from_output,
+    "hardsigmoid": lambda b, y, alpha, beta: _between(b, y, 0, 1, alpha),
+}
+
+
+def is_long(name: str) -> bool:
+    return name in _LONG
+
+
+def activate(b: Builder, name: str, x: Value, parameters: Sequence[Value], *, inline: bool = False) -> Value:
+    body = (_SHORT | _LONG)[name]
+    return _call(b, name, body, x, parameters) if is_long(name) and not inline else body(b, x, *parameters)
+
+
+def slope(b: Builder, name: str, x: Value, parameters: Sequence[Value], *, inline: bool = False) -> Value:
+    body = (_SHORT_SLOPES | _LONG_SLOPES)[name]
+    return _call(b, f"{name}_slope", body, x, parameters) if is_long(name) and not inline else body(b, x, *parameters)
+
+
+def slope_from_output(b: Builder, name: str, y: Value, parameters: Sequence[Value]) -> Value:
+    return (_SHORT_SLOPES | _SLOPES_FROM_OUTPUT)[name](b, y, *parameters)
 
 
 def _call(b: Builder, name: str, body: Callable[..., Value], x: Value, parameters: Sequence[Value]) -> Value:

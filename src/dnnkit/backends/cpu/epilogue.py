@@ -1,12 +1,13 @@
 """The epilogue on vectors: out = alpha * activation(sum + residual) + beta * out. The sum holds the bias already."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.activation import activate
 from dnnkit.backends.cpu.kernel import KernelBuilder
-from dnnkit.backends.cpu.values import Value
+from dnnkit.backends.cpu.values import Type, Value
 from dnnkit.core.dtypes import DType
 from dnnkit.core.epilogue import Epilogue
 
@@ -32,22 +33,25 @@ class EpilogueForm(NamedTuple):
     def of(cls, epilogue: Epilogue) -> Self:
         return cls(epilogue.activation.name, len(_parameters(epilogue)), epilogue.alpha != 1, epilogue.beta != 0)
 
+    def activation_parameters(self, b: KernelBuilder, type: Type) -> list[Value]:
+        return [b.real(f"activation.{index}", type) for index in range(self.parameters)]
+
+    def blend(self, b: KernelBuilder, result: Value, load_old: Callable[[], Value]) -> Value:
+        if self.scales:
+            result *= b.real("blend.alpha", result.type)
+        return b.fma(load_old(), b.real("blend.beta", result.type), result) if self.reads_out else result
+
     def emit(
         self, b: KernelBuilder, cells: Sequence[Cell], out_dtype: DType, residual_dtype: DType | None = None
     ) -> None:
         """Finish and store the cells, in order. All reads come first, so two cells may share an address."""
-        type = cells[0].total.type
-        parameters = [b.real(f"activation.{index}", type) for index in range(self.parameters)]
+        parameters = self.activation_parameters(b, cells[0].total.type)
         results = []
         for total, count, out, residual in cells:
             if residual is not None and residual_dtype is not None:
                 total += floats.load(b, residual_dtype, residual, count)
             result = activate(b, self.activation, total, parameters)
-            if self.scales:
-                result *= b.real("blend.alpha", type)
-            if self.reads_out:
-                result = b.fma(floats.load(b, out_dtype, out, count), b.real("blend.beta", type), result)
-            results.append(result)
+            results.append(self.blend(b, result, functools.partial(floats.load, b, out_dtype, out, count)))
         for cell, result in zip(cells, results):
             floats.store(b, out_dtype, result, cell.out, cell.lanes)
 

@@ -4,12 +4,12 @@
 """
 
 from dnnkit.backends.cpu.builder import Builder
-from dnnkit.backends.cpu.values import F16, F32, F64, I8, I16, I32, Type, Value
-from dnnkit.core.dtypes import BFLOAT16, INT32, DType
+from dnnkit.backends.cpu.values import F16, F32, F64, I8, I16, I32, I64, Type, Value
+from dnnkit.core.dtypes import BFLOAT16, DType
 
 
 def stored_type(dtype: DType) -> Type:
-    return I32 if dtype == INT32 else {1: I8, 2: I16, 4: F32, 8: F64}[dtype.size]
+    return ({1: I8, 2: I16, 4: I32, 8: I64} if dtype.is_integer else {2: I16, 4: F32, 8: F64})[dtype.size]
 
 
 def sum_type(b: Builder, dtype: DType) -> Type:

@@ -6,7 +6,10 @@ from typing import NamedTuple
 from dnnkit.backends.cpu import codes, floats
 from dnnkit.backends.cpu.builder import Builder
 from dnnkit.backends.cpu.values import BOOL, F32, I32, I64, POINTER, VOID, Index, Type, Value
+from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.core.dtypes import DType
+
+_PAGE = 4096  # the smallest of any system
 
 
 class Span(NamedTuple):
@@ -18,12 +21,20 @@ class Span(NamedTuple):
     live: Value | None = None
 
     def zeroed(self, b: Builder, value: Value) -> Value:
+        return self.filled(b, value, 0)
+
+    def filled(self, b: Builder, value: Value, filling: float) -> Value:
         """In the lanes that are not live."""
-        return value if self.live is None else b.select(self.live, value, 0)
+        return value if self.live is None else b.select(self.live, value, filling)
 
 
 def lane_numbers(b: Builder, type: Type) -> Value:
     return b.vector([b.constant(type.times(0), lane) for lane in range(type.lanes)])
+
+
+def partial_span(b: Builder, first: Value, lanes: int, count: Value) -> Span:
+    """`count` is at most a little over `lanes`."""
+    return Span(first, lanes, count, lane_numbers(b, I32.times(lanes)) < b.broadcast(b.convert(count, I32), lanes))
 
 
 def spans(b: Builder, length: Value, lanes: int) -> Iterator[Span]:
@@ -32,8 +43,7 @@ def spans(b: Builder, length: Value, lanes: int) -> Iterator[Span]:
     with b.loop(whole, lanes) as first:
         yield Span(first, lanes)
     with b.when(whole < length):
-        count = length - whole
-        yield Span(whole, lanes, count, lane_numbers(b, I32.times(lanes)) < b.broadcast(b.convert(count, I32), lanes))
+        yield partial_span(b, whole, lanes, length - whole)
 
 
 class Run(NamedTuple):
@@ -46,15 +56,30 @@ class Run(NamedTuple):
     def at(self, index: Index) -> Value:
         return self.start + index * self.stride
 
-    def load(self, b: Builder, span: Span) -> Value:
-        type = floats.stored_type(self.dtype).times(span.lanes)
+    def prefetch(self, b: Builder, span: Span, distance: Index, *, level: int = 2) -> None:
+        """What lies so many bytes past the span, if the run is dense."""
+        for line in range(0, span.lanes * self.dtype.size, CACHE_LINE) if self._is_dense else ():
+            b.prefetch(self.at(span.first) + (distance + line), level=level)
+
+    def read(self, b: Builder, span: Span) -> Value:
+        """The elements as they are stored, and 0 in the lanes that are not live."""
+        type, first = floats.stored_type(self.dtype).times(span.lanes), self.at(span.first)
         if self._is_dense and span.live is None:
-            stored = b.load(type, self.at(span.first))
-        else:
-            name, where, live = self._masked(b, span, "load", "gather")
-            stored = b.intrinsic(type, name, where, b.constant(I32, 1), live, b.constant(type, 0))
+            return b.load(type, first)
+        name, where, live = self._masked(b, span, "load", "gather")
+        masked = type, name, where, b.constant(I32, 1), live, b.constant(type, 0)
+        if not self._is_dense or b.target.vector_bytes >= (32 if self.dtype.size >= 4 else 64):
+            return b.intrinsic(*masked)
+        # Here a masked load would go lane by lane. A whole one cannot fault in the page of a live lane.
+        stored, room = b.variable(b.constant(type, 0)), _PAGE - span.lanes * self.dtype.size
+        for whole in b.either(((b.reinterpret(first, I64) & _PAGE - 1) <= room) & b.any(live)):
+            stored.set(span.zeroed(b, b.load(type, first)) if whole else b.intrinsic(*masked))
+        return stored.get()
+
+    def load(self, b: Builder, span: Span) -> Value:
+        stored = self.read(b, span)
         if self.dtype.is_integer:
-            return b.convert(codes.from_codes(b, stored, self.dtype), type.of(F32))
+            return b.convert(codes.from_codes(b, stored, self.dtype), stored.type.of(F32))
         return floats.widen(b, self.dtype, stored)
 
     def store(self, b: Builder, span: Span, value: Value, *, streams: bool = False) -> None:
@@ -64,6 +89,9 @@ class Run(NamedTuple):
         else:
             wide = value.type.of(floats.stored_type(self.dtype.accumulator))
             stored = floats.narrow(b, self.dtype, b.convert(value, wide))
+        self.write(b, span, stored, streams=streams)
+
+    def write(self, b: Builder, span: Span, stored: Value, *, streams: bool = False) -> None:
         if self._is_dense and span.live is None:
             (b.stream if streams else b.store)(stored, self.at(span.first))
         else:

@@ -32,6 +32,18 @@ class Windows:
         """Negative padding crops the cells from here on, which ceil_mode would otherwise reach."""
         return self.axis.size + min(self.axis.after, 0)
 
+    @property
+    def may_be_empty(self) -> bool:
+        """Whether some window might have no cell."""
+        axis, last_start = self.axis, (self.output - 1) * self.axis.stride - self.axis.before
+        return not self.uneven and (axis.before >= axis.extent or last_start >= self.end or axis.dilation > self.end)
+
+    @property
+    def most_covering(self) -> int:
+        """No cell is in more windows."""
+        about = ceil_div(self.output, self.size) + 1 if self.uneven else ceil_div(self.axis.extent, self.axis.stride)
+        return min(about, self.output)
+
     def cells(self) -> np.ndarray:
         """As [window, tap], with -1 for the taps that do not count. Taps that count for no window may be left out."""
         first, count = self.spans()

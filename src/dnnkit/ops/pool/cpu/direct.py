@@ -1,0 +1,161 @@
+"""Pooling on a CPU as the dispatcher sees it: the way to fill vectors that suits the strides, and its tiles."""
+
+import math
+from typing import NamedTuple
+
+from dnnkit.backends.cpu import lanes, targets, tiles
+from dnnkit.backends.cpu.builder import Module
+from dnnkit.backends.cpu.epilogue import EpilogueForm, epilogue_arguments
+from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.launch import Work
+from dnnkit.backends.cpu.targets import Target
+from dnnkit.backends.cpu.tiles import Level
+from dnnkit.core.dtypes import FLOAT32
+from dnnkit.core.geometry import Axis
+from dnnkit.core.integers import ceil_div, even_share
+from dnnkit.core.loops import Loop
+from dnnkit.core.settings import Settings
+from dnnkit.core.spec import dense_strides
+from dnnkit.dispatch.algorithm import Candidate
+from dnnkit.ops.cpu_offers import BYTES_A_CYCLE, nothing_to_do, offer
+from dnnkit.ops.pool.cpu import axes
+from dnnkit.ops.pool.cpu.channels import Channels
+from dnnkit.ops.pool.cpu.columns import Columns
+from dnnkit.ops.pool.cpu.layer import OUT, SOURCE, Layer, Tile, key_type
+from dnnkit.ops.pool.cpu.wide import Wide
+from dnnkit.ops.pool.problem import PoolProblem
+from dnnkit.ops.pool.windows import Windows
+
+Way = Channels | Columns | Wide
+
+_TASK = 32768  # elements of the image
+_LONGEST_BLOCK = 256  # positions on an axis, whose tables stay in the first-level cache
+
+
+class Pool(NamedTuple):
+    layer: Layer
+    way: Way
+
+    def generate(self) -> Module:
+        b = KernelBuilder(Module(self.layer.target))
+        tile = Tile(b, self.layer)
+        with b.tasks() as task:
+            tile.move_to(task, column_reaches=self.way.column_reaches)
+            self.way.emit(tile)
+        return b.module
+
+
+class _Walk(NamedTuple):
+    windows: list[Windows]  # innermost first
+    loops: list[Loop]  # over the result: those axes, the channels and the batch
+    image: int  # its place among the strides
+
+
+def _walk(problem: PoolProblem) -> _Walk:
+    """Neighbouring axes that one window covers become one axis."""
+    source, image = (problem.pooled, OUT) if problem.backward else (problem.image, SOURCE)
+    shape = problem.image.shape
+    cells = (0, 0, *dense_strides(shape[2:], tuple(range(len(shape) - 2)), 1))
+    strides = zip(source.strides, problem.out.strides, (problem.indices or problem.pooled).strides, cells)
+    batch, channels, *spatial = map(Loop, problem.out.shape, strides)
+
+    windows: list[Windows] = []
+    loops: list[Loop] = []
+    for each, loop in zip(problem.axes[::-1], spatial[::-1]):
+        if windows and _is_whole(each) and _is_whole(inner := windows[-1]):
+            if inner.size == 1 or each.size == 1 or loop.strides[image] == inner.size * loops[-1].strides[image]:
+                size, kept = windows.pop().size * each.size, loops.pop()
+                each = Windows(Axis(size, size, size), 1)
+                loop = Loop(size if problem.backward else 1, (loop if inner.size == 1 else kept).strides)
+        windows.append(each)
+        loops.append(loop)
+    return _Walk(windows, [*loops, channels, batch], image)
+
+
+def _is_whole(windows: Windows) -> bool:
+    axis = windows.axis
+    return (windows.output, axis.window, axis.dilation, axis.before, axis.after) == (1, axis.size, 1, 0, 0)
+
+
+def _ways(problem: PoolProblem, walk: _Walk, target: Target) -> list[Way]:
+    """The likely best first."""
+    dtype, windows, (columns, *_, channels, _) = problem.image.dtype, walk.windows[0], walk.loops
+    register = target.lanes(dtype)
+    side_by_side, planar = (loop.strides[walk.image] == dtype.size for loop in (channels, columns))
+    across = Channels(lanes.width_for(channels.size, target, dtype, lanes.WIDEST if side_by_side else 1))
+    along: list[Way] = []
+    if sliding := Columns.fitting(windows, register * lanes.WIDEST, backward=problem.backward):
+        along.append(sliding)
+    if not problem.backward or windows.axis.dilation == 1:
+        length = windows.size if problem.backward else min(windows.axis.window, windows.size)
+        wide = Wide(lanes.width_for(length, target, dtype, lanes.WIDEST if planar else 1))
+        along.insert(0 if windows.output == 1 else len(along), wide)
+    if side_by_side or not along or (not planar and channels.size > windows.size):
+        return [across]
+    return along
+
+
+def _blocks(walk: _Walk, way: Way) -> list[int]:
+    """A task grows in the order of the memory."""
+    rank, sizes = len(walk.windows), [loop.size for loop in walk.loops]
+    cells = math.prod(each.size for each in walk.windows) / math.prod(sizes[:rank])  # of the image, for one position
+    unit = {0: way.piece} if isinstance(way, Columns) else {rank if isinstance(way, Channels) else 0: way.width}
+    order = [rank, *range(rank)] if isinstance(way, Channels) else [*range(rank), rank]
+    blocks, room = [1] * len(sizes), int(_TASK / cells)
+    for level in order:
+        step = unit.get(level, 1)
+        most = max((room if level == rank else min(room, _LONGEST_BLOCK * (1 + 3 * (rank == 1)))) // step, 1)
+        blocks[level] = step * even_share(ceil_div(sizes[level], step), most)
+        room //= min(blocks[level], sizes[level])
+    return blocks
+
+
+def _layer(problem: PoolProblem, walk: _Walk, way: Way, target: Target) -> Layer:
+    dtype, index_dtype = problem.image.dtype, problem.indices.dtype if problem.indices else None
+    along = walk.loops[-2 if isinstance(way, Channels) else 0]
+    dense = [stride == each.size for stride, each in zip(along.strides, (dtype, dtype, index_dtype or dtype))]
+    if isinstance(way, Wide):  # It takes one element at a time of what is pooled.
+        dense = [
+            place != walk.image or (each and walk.windows[0].axis.dilation == 1) for place, each in enumerate(dense)
+        ]
+    average, terms = problem.mode == "avg", problem.taps
+    if problem.backward:
+        terms = math.prod(each.most_covering for each in walk.windows)
+    tracks = not average and (index_dtype or any(each.may_be_empty for each in walk.windows))
+    return Layer(
+        target=target,
+        dtype=dtype,
+        average=average,
+        backward=problem.backward,
+        index_dtype=index_dtype,
+        keys=key_type(math.prod(problem.image.shape[2:])) if tracks else None,
+        propagate_nan=problem.propagate_nan,
+        long=terms > lanes.LONGEST_CHAIN and (average or problem.backward),
+        form=EpilogueForm.of(problem.epilogue),
+        rank=len(walk.windows),
+        dense=tuple(dense),
+    )
+
+
+def _work(problem: PoolProblem, walk: _Walk, way: Way, target: Target) -> Work:
+    levels, columns = list(map(Level, walk.loops, _blocks(walk, way))), walk.windows[0].axis
+    arguments = tiles.arguments(levels) | {"whole_strides_before": columns.before // columns.stride}
+    scratch = {}
+    for depth, (windows, level) in enumerate(zip(walk.windows, levels)):
+        own, scratch[f"axis{depth}"] = axes.arguments(
+            depth, windows, level.block, backward=problem.backward, count_padding=problem.count_padding
+        )
+        arguments |= own
+    kernel = Pool(_layer(problem, walk, way, target), way)
+    return Work(kernel, tiles.task_count(levels), arguments | epilogue_arguments(problem.epilogue), scratch)
+
+
+def candidates(problem: PoolProblem, settings: Settings) -> list[Candidate]:
+    if not problem.out.size:
+        return nothing_to_do()
+    walk, target = _walk(problem), targets.current(FLOAT32)
+    cycles, arrays = problem.bytes_moved / BYTES_A_CYCLE + problem.operations / 8, 2 + bool(problem.indices)
+    return [
+        offer(way.name, _work(problem, walk, way, target), cycles * (1 + rank), settings, arrays)
+        for rank, way in enumerate(_ways(problem, walk, target))
+    ]
