@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dnnkit.core.dtypes import DType
+from dnnkit.core.dtypes import UINT8, DType
 
 TRITON_TYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
-TRITON_TYPES |= {"uint8": "u8", "int8": "i8", "int32": "i32"}
+TRITON_TYPES |= {"uint8": "u8", "int8": "i8", "int32": "i32", "int64": "i64", "bool": "u8"}
 
 VECTOR_BYTES = 16  # the widest load
 
@@ -34,6 +34,18 @@ class Pointer:
     @property
     def multiple(self) -> int:
         return VECTOR_BYTES if self.aligned else self.dtype.size
+
+
+@dataclass(frozen=True, slots=True)
+class Word(Pointer):
+    """64 bits that may differ on every call, such as a seed. They travel in a slot, as an address does."""
+
+    dtype: DType = UINT8
+    aligned: bool = False
+
+    @property
+    def type(self) -> str:
+        return "u64"
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,57 @@
+"""Activations and their gradients on a GPU: one pass whose speed is that of memory."""
+
+import functools
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+
+from dnnkit.backends.gpu import elementwise
+from dnnkit.backends.gpu.activation import activate, kernel_activation, slope, slope_from_output
+from dnnkit.backends.gpu.blend import blend_of, widened
+from dnnkit.backends.gpu.card import Card, card_of
+from dnnkit.backends.gpu.program import Program
+from dnnkit.core.settings import Settings
+from dnnkit.dispatch.algorithm import Candidate
+from dnnkit.ops.activation.problem import ActivationProblem
+from dnnkit.ops.gpu_candidates import Variant, as_candidate
+from dnnkit.ops.gpu_candidates import why_not as why_not
+
+
+class Numbers(NamedTuple):
+    activation: Any
+    propagate_nan: Any
+    from_output: Any
+    has_flats: Any
+
+
+def candidates(problem: ActivationProblem, settings: Settings) -> list[Candidate]:
+    return [as_candidate(problem, settings, each) for each in variants(problem, card_of(problem.out.device))]
+
+
+def variants(problem: ActivationProblem, card: Card) -> list[Variant]:
+    return [
+        Variant(str(tiling), 1 + rank / 100, functools.partial(_programs, problem, card, tiling))
+        for rank, tiling in enumerate(elementwise.TILINGS)
+    ]
+
+
+def _programs(problem: ActivationProblem, card: Card, tiling: elementwise.Tiling) -> list[Program]:
+    *inputs, out = problem.arrays
+    activation = kernel_activation(problem.activation, problem.epilogue.power_floor, out.dtype)
+    numbers = Numbers(activation, problem.propagate_nan, problem.from_output, problem.activation.has_flats)
+    function = _backward if problem.dy else _forward
+    return [elementwise.program(card, tiling, function, numbers, inputs, out, blend_of(problem.epilogue, out.dtype))]
+
+
+@triton.jit
+def _forward(tiles: tl.tuple, numbers: Numbers) -> tl.tensor:
+    x = widened(tiles[0])
+    return activate(x if numbers.propagate_nan else tl.where(x == x, x, 0.0), numbers.activation)
+
+
+@triton.jit
+def _backward(tiles: tl.tuple, numbers: Numbers) -> tl.tensor:
+    dy, x = widened(tiles[0]), widened(tiles[1])
+    factor = slope_from_output(x, numbers.activation) if numbers.from_output else slope(x, numbers.activation)
+    return tl.where(factor == 0, 0.0, dy * factor) if numbers.has_flats else dy * factor

@@ -1,0 +1,1 @@
+"""Dropout on a GPU."""

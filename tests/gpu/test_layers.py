@@ -1,0 +1,68 @@
+"""Pooling, softmax, activations, LRN and dropout on a GPU, against the reference.
+
+A card runs every case on every candidate. The interpreter runs a few, which between them reach every kernel.
+"""
+
+import os
+from unittest import mock
+
+import pytest
+
+from dnnkit.core import settings as dnnkit_settings
+from dnnkit.core.arrays import to_numpy
+from dnnkit.dispatch.choose import survey
+from dnnkit.dispatch.primitive import PRIMITIVES, Primitive
+from tests import layer_cases, layer_pitfalls
+from tests.gpu.device import HAS_CARD, place
+
+pytestmark = pytest.mark.gpu
+
+EVERYTHING = HAS_CARD or os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
+
+_TABLES = {
+    "pool": layer_cases.POOLS,
+    "softmax": layer_cases.SOFTMAXES,
+    "activate": layer_cases.ACTIVATES,
+    "lrn": layer_cases.LRNS,
+    "dropout": layer_cases.DROPOUTS,
+}
+CASES = {f"{table}-{name}": case for table, cases in _TABLES.items() for name, case in cases.items()}
+FEW = (
+    *("activate-silu_bfloat16", "activate-silu_into_planar", "activate-in_place"),
+    *("dropout-philox_across_a_carry", "dropout-philox_whole_vectors_planar", "dropout-xorwow_far_ahead"),
+)
+
+
+def check(case):
+    layer_cases.check(case, place, to_numpy)
+
+
+def check_every_candidate(case):
+    """Each round takes the next candidate of both directions."""
+    rank, counts = 0, [1]
+
+    def choose(primitive, name, problem, *_):
+        offers = survey(primitive.algorithms, name, problem, dnnkit_settings.current())[0]
+        counts.append(len(offers))
+        print(offer := offers[min(rank, len(offers) - 1)])
+        return offer
+
+    with mock.patch.object(Primitive, "_choose", choose):
+        while rank < max(counts):
+            for primitive in PRIMITIVES.values():
+                primitive.runners.clear()
+            check(case)
+            rank += 1
+
+
+@pytest.mark.parametrize("name", CASES if EVERYTHING else FEW)
+def test_named_cases(name):
+    (check_every_candidate if EVERYTHING else check)(CASES[name])
+
+
+@pytest.mark.skipif(not EVERYTHING, reason="is slow in the interpreter")
+class TestPitfalls(layer_pitfalls.Pitfalls):
+    fetch = staticmethod(to_numpy)
+
+    def put(self, values, layout):
+        return place(values, layout)[0]
