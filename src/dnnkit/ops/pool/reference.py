@@ -43,7 +43,8 @@ def avg_pool(problem: PoolProblem, x: np.ndarray, out: np.ndarray | None) -> np.
 def max_pool_backward(problem: PoolProblem, dy: np.ndarray, indices: np.ndarray, out: np.ndarray | None) -> np.ndarray:
     plane = problem.image.shape[2:]
     valid = (indices >= 0) & (indices < math.prod(plane))
-    cells = np.unravel_index(np.where(valid, indices, 0), plane)
+    # Not np.unravel_index, which in NumPy 2.4 goes wrong past 8,192 elements if the last dimensions have size 1.
+    cells = [indices // math.prod(plane[axis + 1 :]) % size for axis, size in enumerate(plane)]
     for axis, (windows, cell) in enumerate(zip(problem.axes, cells), 2):
         first, count = (each.reshape(-1, *[1] * (dy.ndim - 1 - axis)) for each in windows.spans())
         tap, between = np.divmod(cell - first, windows.axis.dilation)
