@@ -7,15 +7,30 @@ from dnnkit.backends.cpu import vector_math as vm
 from dnnkit.backends.cpu.builder import Builder
 from dnnkit.backends.cpu.values import Operand, Value
 
+_VANISHED = 40  # from here on, the normal density is 0 in every type
+
 
 def _gated(b: Builder, x: Value, gate: Value) -> Value:
     """x * gate, where a closed gate gives 0 even for -inf."""
     return b.select(gate.equals(0), 0, x * gate)
 
 
+def _gelu(b: Builder, x: Value) -> Value:
+    size = b.at_most(b.math("fabs", x), _VANISHED)
+    factor, bell = vm.normal_tail(b, size)
+    return b.fma(-size * factor, bell, b.at_least(x, 0))
+
+
+def _gelu_slope(b: Builder, x: Value) -> Value:
+    size = b.at_most(b.math("fabs", x), _VANISHED)
+    factor, bell = vm.normal_tail(b, size)
+    below_zero = b.fma(size, -((2 * math.pi) ** -0.5), factor) * bell
+    return b.select(x < 0, below_zero, 1 - below_zero)
+
+
 def _gelu_tanh(b: Builder, x: Value) -> Value:
     scale = math.sqrt(8 / math.pi)
-    return _gated(b, x, vm.sigmoid(b, x * b.fma(x * x, 0.044715 * scale, scale)))
+    return vm.sigmoid(b, x * b.fma(x * x, 0.044715 * scale, scale), b.at_least(x, -vm.overflow(x)))
 
 
 def _mish(b: Builder, x: Value) -> Value:
@@ -45,9 +60,9 @@ _SHORT: dict[str, Callable[..., Value]] = {
 _LONG: dict[str, Callable[..., Value]] = {
     "sigmoid": vm.sigmoid,
     "softplus": lambda b, x: b.at_least(x, 0) + vm.log1p(b, vm.decay(b, -b.math("fabs", x))),
-    "gelu": lambda b, x: _gated(b, x, vm.normal_distribution(b, x)),
+    "gelu": _gelu,
     "gelu_tanh": _gelu_tanh,
-    "silu": lambda b, x: _gated(b, x, vm.sigmoid(b, x)),
+    "silu": lambda b, x: vm.sigmoid(b, x, b.at_least(x, -vm.overflow(x))),
     "mish": _mish,
     "elu": lambda b, x, alpha: b.select(x > 0, x, alpha * vm.expm1(b, b.at_most(x, 0))),
     "tanh": lambda b, x, alpha, beta: beta * vm.tanh(b, alpha * x),
@@ -61,6 +76,13 @@ def _bell(b: Builder, x: Value) -> Value:
     return e / ((e + 1) * (e + 1))
 
 
+def _gate_slope(b: Builder, u: Value, stretch: Value) -> Value:
+    """That of x * sigmoid(u), where `stretch` is x times the slope of u."""
+    e = vm.decay(b, -b.math("fabs", u))
+    share = 1 / (e + 1)
+    return share * (b.select(u < 0, e, 1) + _gated(b, stretch, e * share))
+
+
 def _between(b: Builder, x: Value, low: Operand, high: Operand, inside: Operand) -> Value:
     return b.select((x > low) & (x < high), b.constant(x.type, inside), 0)
 
@@ -68,7 +90,7 @@ def _between(b: Builder, x: Value, low: Operand, high: Operand, inside: Operand)
 def _gelu_tanh_slope(b: Builder, x: Value) -> Value:
     scale = math.sqrt(8 / math.pi)
     u, du = (x * b.fma(x * x, cubic * scale, scale) for cubic in (0.044715, 0.134145))
-    return vm.sigmoid(b, u) + _gated(b, du, _bell(b, u))
+    return _gate_slope(b, u, du)
 
 
 def _mish_slope(b: Builder, x: Value) -> Value:
@@ -93,9 +115,9 @@ _SHORT_SLOPES: dict[str, Callable[..., Value]] = {
 _LONG_SLOPES: dict[str, Callable[..., Value]] = {
     "sigmoid": _bell,
     "softplus": vm.sigmoid,
-    "gelu": lambda b, x: vm.normal_distribution(b, x) + _gated(b, x, vm.decay(b, x * x * -0.5) * (2 * math.pi) ** -0.5),
+    "gelu": _gelu_slope,
     "gelu_tanh": _gelu_tanh_slope,
-    "silu": lambda b, x: vm.sigmoid(b, x) + _gated(b, x, _bell(b, x)),
+    "silu": lambda b, x: _gate_slope(b, x, x),
     "mish": _mish_slope,
     "elu": lambda b, x, alpha: b.select(x > 0, 1, alpha * vm.decay(b, b.at_most(x, 0))),
     "tanh": lambda b, x, alpha, beta: 4 * alpha * beta * _bell(b, 2 * alpha * x),

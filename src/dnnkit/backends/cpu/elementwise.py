@@ -40,7 +40,7 @@ class Elementwise(NamedTuple):
     target: Target
     operation: Operation
     dtypes: tuple[DType, ...]  # the result's last
-    dense: tuple[bool, ...]  # along a run
+    steps: tuple[int | None, ...]  # along a run, if 1 or 0 elements
     width: int
     levels: int
 
@@ -53,10 +53,10 @@ class Elementwise(NamedTuple):
             corners = [b.array(place) + grid.offset(place, starts) for place in range(len(self.dtypes))]
             with b.loop(rows) as row:
                 runs = [
-                    Run(corner + row * strides[1], dtype, dtype.size if dense else strides[0])
-                    for corner, strides, dtype, dense in zip(corners, grid.strides, self.dtypes, self.dense)
+                    Run(corner + row * strides[1], dtype, strides[0] if step is None else step * dtype.size)
+                    for corner, strides, dtype, step in zip(corners, grid.strides, self.dtypes, self.steps)
                 ]
-                done = self._stream(b, runs, columns, compute) if all(self.dense) else 0
+                done = self._stream(b, runs, columns, compute) if None not in self.steps else 0
                 runs = [run._replace(start=run.at(done)) for run in runs]
                 for span in spans(b, columns - done, self.width):
                     runs[-1].store(b, span, compute(runs, span))
@@ -94,15 +94,15 @@ def work(operation: Operation, arrays: Sequence[ArraySpec], arguments: Mapping[s
     loops = merged(Loop(out.shape[d], tuple(array.strides[d] for array in arrays)) for d in out.order)
     loops = loops[::-1] or [Loop(1, sizes)]
     run = loops.pop(max(range(len(loops)), key=lambda depth: min(loops[depth].size, target.lanes(out.dtype))))
-    loops.sort(key=lambda loop: abs(loop.strides[0]))
+    loops.sort(key=lambda loop: abs(loop.strides[0] or loop.strides[-1]))
     crosses_rows = loops and any(abs(along) > abs(down) > 0 for along, down in zip(run.strides, loops[0].strides))
     columns = round_up(even_share(run.size, _STRIDED_RUN if crosses_rows else _TASK), 64)
     rows = [Level(loop, even_share(loop.size, _TASK // min(columns, run.size))) for loop in loops[:1]]
     levels = tiles.padded([Level(run, columns), *rows, *map(Level, loops[1:])], 2)
 
-    dense = tuple(stride == size for stride, size in zip(run.strides, sizes))
-    width = lanes.width_for(run.size, target, out.dtype, registers if all(dense) else 1)
-    kernel = Elementwise(target, operation, tuple(array.dtype for array in arrays), dense, width, len(levels))
+    steps = tuple({size: 1, 0: 0}.get(stride) for stride, size in zip(run.strides, sizes))
+    width = lanes.width_for(run.size, target, out.dtype, 1 if None in steps else registers)
+    kernel = Elementwise(target, operation, tuple(array.dtype for array in arrays), steps, width, len(levels))
     streams = sum(array.nbytes for array in arrays) >= STREAMED_BYTES and not arguments.get("blend.beta")
     least_streamed = {"least_streamed": _STREAMED_RUN if streams else 1 << 62}
     return Work(kernel, tiles.task_count(levels), {**arguments, **tiles.arguments(levels), **least_streamed}, {})

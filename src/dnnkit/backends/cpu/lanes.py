@@ -33,14 +33,15 @@ def pieces(b: Builder, x: Value, lanes: int) -> list[Value]:
     return [b.shuffle(x, range(first, first + lanes)) for first in range(0, x.type.lanes, lanes)]
 
 
-def by_register(b: Builder, x: Value, function: Callable[[Value], Value]) -> Value:
+def by_register(b: Builder, function: Callable[..., Value], *operands: Value) -> Value:
     """For an instruction that LLVM will not split."""
-    return b.concatenate([function(each) for each in pieces(b, x, b.target.vector_bytes * 8 // x.type.bits)])
+    parts = (pieces(b, each, b.target.vector_bytes * 8 // each.type.bits) for each in operands)
+    return b.concatenate(list(map(function, *parts)))
 
 
-def folded(b: Builder, x: Value, combine: Combine, segment: int, keep: int = 1) -> Value:
-    """Each `segment` lanes, combined by halves until `keep` are left."""
-    while segment > keep:
+def folded(b: Builder, x: Value, combine: Combine, segment: int) -> Value:
+    """One lane for each `segment`, whose lanes are combined by halves."""
+    while segment > 1:
         segment //= 2
         lower = [lane for lane in range(x.type.lanes) if not lane & segment]
         x = combine(b.shuffle(x, lower), b.shuffle(x, [lane + segment for lane in lower]))
@@ -58,23 +59,36 @@ def larger(x: Value, y: Value) -> Value:
 
 
 class Sum:
-    """A running sum for each `segment` lanes. A long one is kept in float64, or its small terms would be lost."""
+    """A running sum for each `segment` lanes. A long one moves into float64 at times, or it would lose small terms."""
 
     def __init__(self, b: Builder, type: Type, segment: int, *, long: bool) -> None:
-        self._b, self._type, self._segment = b, type, segment
-        self._kept = min(segment, b.target.vector_bytes * 8 // type.bits) if long else segment
-        running = (F64 if long else type).times(type.lanes // segment * self._kept)
-        self._total = b.variable(b.constant(running, 0))
+        self._b, self._type, self._segment, self._long = b, type, segment, long and type.bits < 64
+        self._recent = b.variable(b.constant(type, 0))
+        if self._long:
+            self._earlier, self._room = b.stack(8 * type.lanes), b.variable(LONGEST_CHAIN)
+            b.store(b.constant(type.of(F64), 0), self._earlier)
 
     def add(self, terms: Value, factors: Value | None = None) -> None:
-        b, total = self._b, self._total.get()
-        if factors is not None and total.type == terms.type:
-            self._total.set(b.fma(terms, factors, total))
-            return
-        terms = folded(b, terms if factors is None else terms * factors, Value.__add__, self._segment, self._kept)
-        self._total.set(total + b.convert(terms, total.type))
+        recent = self._recent.get()
+        self._advance(recent + terms if factors is None else self._b.fma(terms, factors, recent))
+
+    def add_where(self, chosen: Value, terms: Value) -> None:
+        self._advance(self._b.select(chosen, self._recent.get() + terms, self._recent.get()))
 
     def get(self) -> Value:
         """One lane for each segment."""
-        total = folded(self._b, self._total.get(), Value.__add__, self._kept)
+        total = folded(self._b, self._whole() if self._long else self._recent.get(), Value.__add__, self._segment)
         return self._b.convert(total, total.type.of(self._type))
+
+    def _advance(self, recent: Value) -> None:
+        self._recent.set(recent)
+        if self._long:
+            self._room.set(self._room.get() - 1)
+            with self._b.when(self._room.get().equals(0)):
+                self._b.store(self._whole(), self._earlier)
+                self._recent.set(0)
+                self._room.set(LONGEST_CHAIN)
+
+    def _whole(self) -> Value:
+        wide = self._type.of(F64)
+        return self._b.load(wide, self._earlier) + self._b.convert(self._recent.get(), wide)

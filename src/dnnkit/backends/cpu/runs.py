@@ -39,7 +39,7 @@ def partial_span(b: Builder, first: Value, lanes: int, count: Value) -> Span:
 
 def spans(b: Builder, length: Value, lanes: int) -> Iterator[Span]:
     """Emits its body twice: in a loop over the whole vectors, and for the rest."""
-    whole = length & -lanes
+    whole = length - length % lanes
     with b.loop(whole, lanes) as first:
         yield Span(first, lanes)
     with b.when(whole < length):
@@ -51,7 +51,7 @@ class Run(NamedTuple):
 
     start: Value
     dtype: DType
-    stride: Index  # in bytes; only the int `dtype.size` selects whole loads and stores
+    stride: Index  # in bytes; only the int `dtype.size` selects whole loads and stores, and the int 0 a broadcast
 
     def at(self, index: Index) -> Value:
         return self.start + index * self.stride
@@ -66,6 +66,8 @@ class Run(NamedTuple):
         type, first = floats.stored_type(self.dtype).times(span.lanes), self.at(span.first)
         if self._is_dense and span.live is None:
             return b.load(type, first)
+        if isinstance(self.stride, int) and not self.stride:
+            return span.zeroed(b, b.broadcast(b.load(type.times(0), first), span.lanes))
         name, where, live = self._masked(b, span, "load", "gather")
         masked = type, name, where, b.constant(I32, 1), live, b.constant(type, 0)
         if not self._is_dense or b.target.vector_bytes >= (32 if self.dtype.size >= 4 else 64):

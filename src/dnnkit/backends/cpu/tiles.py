@@ -36,7 +36,7 @@ def task_count(levels: Sequence[Level]) -> int:
 
 
 def arguments(levels: Sequence[Level], name: str = "level") -> dict[str, int]:
-    found = {}
+    found: dict[str, int] = {}
     for depth, level in enumerate(levels):
         values = {"size": level.loop.size, "block": level.block, "blocks": level.blocks}
         found |= {f"{name}{depth}.{key}": value for key, value in (*values.items(), *enumerate(level.loop.strides))}

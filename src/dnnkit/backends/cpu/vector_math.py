@@ -9,7 +9,7 @@ import numpy as np
 
 from dnnkit.backends.cpu.builder import Builder
 from dnnkit.backends.cpu.lanes import by_register
-from dnnkit.backends.cpu.values import I16, Value
+from dnnkit.backends.cpu.values import I16, I32, Operand, Value
 
 
 class _Format(NamedTuple):
@@ -20,10 +20,18 @@ class _Format(NamedTuple):
     erfc_degree: int
 
 
-_FORMATS = {32: _Format(23, 127, 3.4e38, 6, 9), 64: _Format(52, 1023, 1.7e308, 13, 22)}
+_FORMATS = {32: _Format(23, 127, 3.4e38, 6, 7), 64: _Format(52, 1023, 1.7e308, 13, 22)}
+
+_POLE = 3.5
+_SATURATED = 40  # from here on, a sigmoid is 1 in every type
 
 # The first part has so few bits that its product with any exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058e-4
+
+
+def has_avx512(b: Builder, x: Value) -> bool:
+    """Whether `x` is whole registers of float32, for the instructions that only AVX-512 has."""
+    return b.target.vector_bytes == 64 and x.type.bits == 32 and x.type.lanes % 16 == 0
 
 
 def _polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
@@ -35,9 +43,8 @@ def _polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
 
 
 @functools.cache
-def _exp_series(bits: int) -> list[float]:
+def _exp_series(bits: int, terms: int) -> list[float]:
     """Of (exp(r) - 1) / r for |r| <= log(2) / 2. For float32, Chebyshev's basis saves a term of Taylor's."""
-    terms = _FORMATS[bits].exp_terms
     taylor = [1 / math.factorial(n + 1) for n in range(terms + 3)]
     if bits == 64:
         return taylor[:terms]
@@ -45,40 +52,61 @@ def _exp_series(bits: int) -> list[float]:
     return list(series.truncate(terms).convert(kind=np.polynomial.Polynomial).coef)
 
 
-def _split_exp(b: Builder, x: Value, halvings: int = 0) -> tuple[Value, Value]:
-    """(power, tail), where exp(x) = 2 ** halvings * power * (1 + tail), if that power of two is a normal number."""
-    form = _FORMATS[x.type.bits]
+class _Split(NamedTuple):
+    """exp(x) = 2 ** exponent * (1 + rest * series)."""
+
+    exponent: Value
+    power: Value  # 2 ** exponent, halved as asked, if that is a normal number
+    rest: Value
+    series: Value
+
+
+def _split_exp(b: Builder, x: Value, *, halvings: int = 0, quick: bool = False) -> _Split:
+    form, quick = _FORMATS[x.type.bits], quick and x.type.bits == 32
     # Beside this number a float has no fraction, so the sum's last bits are the rounded exponent, with its bias.
     shifter = 1.5 * 2**form.mantissa_bits + form.exponent_bias - halvings
     shifted = b.fma(x, 1 / math.log(2), shifter)
     exponent = shifted - shifter
-    rest = b.fma(exponent, -_LN2_LOW, b.fma(exponent, -_LN2_HIGH, x))
+    rest = b.fma(exponent, -math.log(2), x) if quick else b.fma(exponent, -_LN2_LOW, b.fma(exponent, -_LN2_HIGH, x))
     power = b.reinterpret(b.reinterpret(shifted, x.type.integer) << form.mantissa_bits, x.type)
-    return power, rest * _polynomial(b, rest, _exp_series(x.type.bits))
+    return _Split(exponent, power, rest, _polynomial(b, rest, _exp_series(x.type.bits, form.exp_terms - quick)))
 
 
 def _underflow(x: Value) -> float:
     return (2 - _FORMATS[x.type.bits].exponent_bias) * math.log(2)
 
 
+def overflow(x: Value) -> float:
+    """A little more than the largest number whose exponential is finite."""
+    return (_FORMATS[x.type.bits].exponent_bias + 1.25) * math.log(2)
+
+
 def exp(b: Builder, x: Value) -> Value:
-    """A result below four times the smallest normal number is 0, since subnormals are slow."""
-    overflow = (_FORMATS[x.type.bits].exponent_bias + 1.25) * math.log(2)
-    half, tail = _split_exp(b, b.clamp(x, _underflow(x), overflow), 1)
-    return b.select(x < _underflow(x), 0, b.fma(tail, 2, 2) * half)
+    """A result below twice the smallest normal number is 0, since subnormals are slow."""
+    _, half, rest, series = _split_exp(b, b.clamp(x, _underflow(x), overflow(x)), halvings=1)
+    return b.select(x < _underflow(x), 0, b.fma(rest + rest, series, 2) * half)
 
 
-def decay(b: Builder, x: Value) -> Value:
-    """`exp`, for x <= 0."""
+def decay(b: Builder, x: Value, *, quick: bool = False) -> Value:
+    """`exp`, for x <= 0. With `quick`, float32 takes two steps fewer and is a few roundings less exact."""
     underflows = x < _underflow(x)
-    power, tail = _split_exp(b, x)
-    return b.select(underflows, 0, b.fma(tail, power, power))
+    exponent, power, rest, series = _split_exp(b, x, quick=quick)
+    mantissa = b.fma(rest, series, 1)
+    if not has_avx512(b, x):
+        return b.select(underflows, 0, mantissa * power)
+
+    def scaled(part: Value, by: Value) -> Value:  # which leaves the multipliers free
+        return b.intrinsic(
+            part.type, "x86.avx512.mask.scalef.ps.512", part, by, part, b.constant(I16, -1), b.constant(I32, 4)
+        )
+
+    return b.select(underflows, 0, by_register(b, scaled, mantissa, exponent))
 
 
 def expm1(b: Builder, x: Value) -> Value:
     """For x <= 0."""
-    power, tail = _split_exp(b, b.at_least(x, _underflow(x)))
-    return b.fma(power, tail, power - 1)
+    _, power, rest, series = _split_exp(b, b.at_least(x, _underflow(x)))
+    return b.fma(power, rest * series, power - 1)
 
 
 def _log_of_ratio(b: Builder, s: Value, bound: float) -> Value:
@@ -104,14 +132,15 @@ def log(b: Builder, x: Value) -> Value:
 
 
 def estimate_inverse_root(b: Builder, x: Value) -> Value:
-    """With AVX-512, and for float32: 1 / sqrt(x) to 14 bits."""
+    """If `has_avx512`: 1 / sqrt(x) to 14 bits."""
     every_lane = b.constant(I16, -1)
-    return by_register(b, x, lambda part: b.intrinsic(part.type, "x86.avx512.rsqrt14.ps.512", part, part, every_lane))
+    return by_register(b, lambda part: b.intrinsic(part.type, "x86.avx512.rsqrt14.ps.512", part, part, every_lane), x)
 
 
-def sigmoid(b: Builder, x: Value) -> Value:
-    small = decay(b, -b.math("fabs", x))
-    return b.select(x < 0, small, 1) / (small + 1)
+def sigmoid(b: Builder, x: Value, times: Operand = 1) -> Value:
+    """A finite `times` gives 0 where exp(-x) overflows."""
+    _, power, rest, series = _split_exp(b, -b.clamp(x, -overflow(x), _SATURATED))
+    return times / b.fma(b.fma(rest, series, 1), power, 1)
 
 
 def tanh(b: Builder, x: Value) -> Value:
@@ -120,23 +149,32 @@ def tanh(b: Builder, x: Value) -> Value:
 
 
 @functools.cache
-def _erfc_fit(bits: int) -> tuple[float, float, list[float]]:
-    """erfc(z) * exp(z * z) / t is smooth in t = 1 / (1 + z / 2). Gives its polynomial in `offset + scale * t`."""
+def _tail_fit(bits: int) -> tuple[float, float, list[float]]:
+    """The normal tail over exp(-x * x / 2) is smooth in t = 1 / (x + _POLE).
+
+    Gives offset, scale, and a polynomial in `offset + scale * t`, which times t is that function.
+    """
     form = _FORMATS[bits]
 
     def smooth(t: float) -> float:
-        z = 2 / t - 2
-        return math.erfc(z) * math.exp(z * z) / t
+        x = 1 / t - _POLE
+        return math.erfc(x / math.sqrt(2)) * math.exp(x * x / 2) / 2 / t
 
-    vanishes = math.sqrt((form.exponent_bias - 6) * math.log(2))
-    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(smooth), form.erfc_degree, [1 / (1 + vanishes / 2), 1])
-    offset, scale = fit.mapparms()
-    return offset, scale, list(np.polynomial.chebyshev.cheb2poly(fit.coef))
+    vanishes = math.sqrt(2 * (form.exponent_bias - 6) * math.log(2))
+    fit = np.polynomial.Chebyshev.interpolate(
+        np.vectorize(smooth), form.erfc_degree, [1 / (vanishes + _POLE), 1 / _POLE]
+    )
+    if bits == 32:  # Few terms lose little to cancellation, so they can take t as it is.
+        return 0, 1, list(fit.convert(kind=np.polynomial.Polynomial).coef)
+    return *fit.mapparms(), list(np.polynomial.chebyshev.cheb2poly(fit.coef))
 
 
-def normal_distribution(b: Builder, x: Value) -> Value:
-    """The chance that a standard normal variable is below x, accurate far into the lower tail."""
-    offset, scale, coefficients = _erfc_fit(x.type.bits)
-    t = 1 / b.fma(b.math("fabs", x), math.sqrt(1 / 8), 1)
-    tail = t * _polynomial(b, b.fma(t, scale, offset), [c / 2 for c in coefficients]) * decay(b, x * x * -0.5)
-    return b.select(x < 0, tail, 1 - tail)
+def normal_tail(b: Builder, x: Value) -> tuple[Value, Value]:
+    """For x >= 0, the chance that a standard normal variable is above x, as a factor and exp(-x * x / 2).
+
+    This is erfc, and stays accurate far into the tail.
+    """
+    offset, scale, coefficients = _tail_fit(x.type.bits)
+    t = 1 / (x + _POLE)
+    factor = t * _polynomial(b, b.fma(t, scale, offset) if offset else t, coefficients)
+    return factor, decay(b, x * x * -0.5, quick=True)

@@ -51,7 +51,7 @@ def _dimensions(problem: LrnProblem) -> list[_Dimension]:
 
 
 def _blocks(dimensions: Sequence[_Dimension], register: int, largest: int) -> list[int]:
-    """Outer blocks without a border are halved first, then whichever is furthest above the least that it should keep."""
+    """Outer blocks without a border are halved first, then whichever is furthest above its least size."""
     blocks = [each.loop.size for each in dimensions]
     for limit, borders, row in ((min(_TILE, largest), _BORDERS_A_BLOCK, _ROW), (largest, 1, register)):
         least = [max(borders * each.border, 1 if level else row) for level, each in enumerate(dimensions)]

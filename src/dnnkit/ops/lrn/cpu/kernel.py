@@ -156,7 +156,7 @@ class _Tile:
         b, power = self.b, self.lrn.power
         if power is None:
             return vm.exp(b, -self.beta * vm.log(b, base))
-        if power == 0.75 and b.target.vector_bytes == 64 and base.type.bits == 32:
+        if power == 0.75 and vm.has_avx512(b, base):
             # Two estimates give base ** -0.25 to 13 bits, and one step of Newton's makes its cube exact.
             half = vm.estimate_inverse_root(b, base)
             quarter = half * vm.estimate_inverse_root(b, half)

@@ -4,7 +4,6 @@ Finding that takes divisions, so a task writes it into tables for its own block,
 """
 
 import math
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dnnkit.backends.cpu import tiles
@@ -68,6 +67,12 @@ class AxisTables:
             windows = self._windows_about(start + extent - 1)[1] - self._first_window if self._backward else extent
             with b.loop(windows if self._real or (self._backward and reaches) else 0) as index:
                 self._describe(self._first_window + index, index, cells=self._backward and reaches)
+
+    def first_source(self) -> Value:
+        """Roughly, of the block."""
+        if self._backward:
+            return self._first_window
+        return self._b.select(self["uneven"] > 0, self._entry(_SOURCE, 0), self.start * self["stride"] - self["before"])
 
     def reach(self, index: Index) -> Reach:
         """Of that position in the block."""
@@ -140,15 +145,3 @@ class AxisTables:
 def _scaled(position: Value, numerator: Value, denominator: Value) -> tuple[Value, Value]:
     """The position rounded down and the next one rounded up, on an axis of another length."""
     return position * numerator // denominator, ((position + 1) * numerator + denominator - 1) // denominator
-
-
-def box(b: KernelBuilder, reaches: Sequence[Reach]) -> Iterator[list[Value]]:
-    """Emits its body for each position in the source, in C order. The innermost axis is first in both lists."""
-    if not reaches:
-        yield []
-        return
-    *inner, (first, count, step) = reaches
-    with b.loop(count) as tap:
-        position = first + tap * step
-        for rest in box(b, inner):
-            yield [*rest, position]

@@ -9,43 +9,38 @@ from typing import NamedTuple
 
 from dnnkit.backends.cpu import floats, lanes
 from dnnkit.backends.cpu.runs import Span, spans
-from dnnkit.backends.cpu.values import Value
-from dnnkit.ops.pool.cpu.axes import Reach, box
-from dnnkit.ops.pool.cpu.layer import INDICES, OUT, SOURCE, Tile
+from dnnkit.ops.pool.cpu.axes import Reach
+from dnnkit.ops.pool.cpu.layer import INDICES, OUT, SOURCE, Point, Tile
 from dnnkit.ops.pool.cpu.reducers import reducer
 
 
 class Channels(NamedTuple):
     width: int
 
-    name = "channels"  # type: ignore[misc]
-    column_reaches = True  # type: ignore[misc]
-
     def emit(self, tile: Tile) -> None:
         b, columns = tile.b, tile.axes[0]
-        for row, reaches in tile.rows():
+        for row, outer in tile.rows(tile.result):
             with b.loop(tile.extents[0]) as column:
-                position, box_reaches = [columns.start + column, *row], [columns.reach(column), *reaches]
+                here, reaches = row.moved(0, columns.start + column), [columns.reach(column), *outer]
                 for span in spans(b, tile.channels, self.width):
-                    (self._backward if tile.layer.backward else self._forward)(tile, position, box_reaches, span)
+                    tile.fetch()
+                    (self._backward if tile.layer.backward else self._forward)(tile, here, reaches, span)
 
-    def _forward(self, tile: Tile, position: Sequence[Value], reaches: Sequence[Reach], span: Span) -> None:
+    def _forward(self, tile: Tile, here: Point, reaches: Sequence[Reach], span: Span) -> None:
         along, window = tile.layer.rank, reducer(tile, self.width, reaches)
-        for cell in box(tile.b, reaches):
-            window.add(tile.run(SOURCE, cell, 0, along), span, lambda keys: tile.cell(cell, keys.type))  # noqa: B023
+        for cell in tile.source.box(reaches):
+            window.add(cell.run(SOURCE, along), span, cell.cell)
         window.close()
-        window.store(lambda place: tile.run(place, position, 0, along), span, lambda: tile.factor(position, self.width))
+        window.store(here, along, span, lambda: here.factors(self.width))
 
-    def _backward(self, tile: Tile, position: Sequence[Value], reaches: Sequence[Reach], span: Span) -> None:
+    def _backward(self, tile: Tile, here: Point, reaches: Sequence[Reach], span: Span) -> None:
         b, layer, along = tile.b, tile.layer, tile.layer.rank
         total = lanes.Sum(b, layer.real(self.width), 1, long=layer.long)
-        own = (
-            tile.cell(position, floats.stored_type(layer.index_dtype).times(self.width)) if layer.index_dtype else None
-        )
-        for window in box(b, reaches):
-            dy = tile.run(SOURCE, window, 0, along).load(b, span)
+        own = here.cell(floats.stored_type(layer.index_dtype).times(self.width)) if layer.index_dtype else None
+        for window in tile.source.box(reaches):
+            dy = window.run(SOURCE, along).load(b, span)
             if own is None:
-                total.add(dy, tile.factor(window, self.width))
+                total.add(dy, window.factors(self.width))
             else:
-                total.add(b.select(tile.run(INDICES, window, 0, along).read(b, span).equals(own), dy, 0))
-        tile.store(tile.run(OUT, position, 0, along), span, total.get())
+                total.add_where(window.run(INDICES, along).read(b, span).equals(own), dy)
+        tile.store(here.run(OUT, along), span, total.get())

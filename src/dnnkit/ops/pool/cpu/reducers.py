@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 
 from dnnkit.backends.cpu import floats, lanes
 from dnnkit.backends.cpu.runs import Run, Span
-from dnnkit.backends.cpu.values import I8, Value
+from dnnkit.backends.cpu.values import I8, Type, Value
 from dnnkit.core.dtypes import UINT8
 from dnnkit.ops.pool.cpu.axes import Reach
-from dnnkit.ops.pool.cpu.layer import INDICES, OUT, Tile
+from dnnkit.ops.pool.cpu.layer import CELLS, INDICES, OUT, Point, Tile
 
-Cells = Callable[[Value], Value]  # from a vector like the keys, the numbers of the cells that its lanes hold
-Place = Callable[[int], Run]  # where a result goes in that array
+Cells = Callable[[Type], Value]  # the numbers of the cells that the lanes hold, in that type
 
 
 class Average:
@@ -27,10 +26,11 @@ class Average:
         self._result = self._sum.get()
 
     def slide(self, span: Span, columns: Value, taps: Sequence[Sequence[int]]) -> None:
-        self._result = functools.reduce(Value.__add__, (self._b.shuffle(self._result, picks) for picks in taps))
+        sums = span.zeroed(self._b, self._result)
+        self._result = functools.reduce(Value.__add__, (self._b.shuffle(sums, picks) for picks in taps))
 
-    def store(self, place: Place, span: Span, divisor: Callable[[], Value]) -> None:
-        self._tile.store(place(OUT), span, self._b.resize(self._result / divisor(), span.lanes))
+    def store(self, here: Point, along: int, span: Span, divisor: Callable[[], Value]) -> None:
+        self._tile.store(here.run(OUT, along), span, self._b.resize(self._result / divisor(), span.lanes))
 
 
 class Maximum:
@@ -46,9 +46,10 @@ class Maximum:
         )
         if layer.keys:
             self._no_cell = 2 ** (layer.keys.bits - 1) - 1
-            first = [*[0] * (layer.rank - len(reaches)), *(reach.first for reach in reaches)]
-            is_empty = functools.reduce(Value.__or__, (each.count.equals(0) for each in reaches), b.index(0).equals(1))
-            key = b.select(is_empty, self._no_cell, b.lane(tile.cell(first, layer.keys.times(1)), 0))
+            first = tile.grid.offset(CELLS, [reach.first for reach in reaches], layer.rank - len(reaches))
+            key = b.convert(first, layer.keys)
+            for reach in reaches:
+                key = b.select(reach.count.equals(0), self._no_cell, key)
             self._keys = b.variable(b.broadcast(key, width))
 
     def add(self, run: Run, span: Span, cells: Cells, *, exact: bool = False) -> None:
@@ -61,7 +62,7 @@ class Maximum:
             return
         wins = (value > best) | value.differs(value) if self._keeps_nan else value > best
         self._best.set(b.select(wins, value, best))
-        self._keys.set(b.select(wins, cells(self._keys.get()), self._keys.get()))
+        self._keys.set(b.select(wins, cells(self._keys.get().type), self._keys.get()))
 
     def close(self) -> None:
         b, self._result = self._b, self._best.get()
@@ -89,7 +90,7 @@ class Maximum:
             )
             self._key = self._unranked(functools.reduce(functools.partial(b.math, "smin"), contending))
 
-    def store(self, place: Place, span: Span, divisor: Callable[[], Value]) -> None:
+    def store(self, here: Point, along: int, span: Span, divisor: Callable[[], Value]) -> None:
         b, layer, result = self._b, self._layer, self._result
         if self._key is not None:
             is_empty = self._key.equals(self._no_cell)
@@ -97,8 +98,8 @@ class Maximum:
             if layer.index_dtype:
                 indices = b.resize(b.select(is_empty, -1, self._key), span.lanes)
                 stored = indices.type.of(floats.stored_type(layer.index_dtype))
-                place(INDICES).write(b, span, b.convert(indices, stored, signed=True))
-        self._tile.store(place(OUT), span, b.resize(self._signed(result), span.lanes))
+                here.run(INDICES, along).write(b, span, b.convert(indices, stored, signed=True))
+        self._tile.store(here.run(OUT, along), span, b.resize(self._signed(result), span.lanes))
 
     def _signed(self, value: Value) -> Value:
         """Unsigned bytes as signed ones in the same order, and back."""

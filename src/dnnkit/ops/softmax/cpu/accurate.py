@@ -22,7 +22,8 @@ from dnnkit.ops.softmax.problem import SoftmaxProblem
 
 _TASK = 16384  # elements
 _LARGEST_GROUP = 1 << 20  # bytes of exponentials that may wait for their sum
-_MOST_PARTS = 256  # of a row, and in a round
+_MOST_PARTS = 256  # of a row
+_ROUND = 64  # parts, if rows are short enough, which the second stage then finds in the cache
 _FEWEST_GROUPS = 4  # that keep the threads busy
 _SHORT_ROW = 256  # elements
 _AHEAD = 1024  # elements
@@ -62,7 +63,7 @@ def _walk(problem: SoftmaxProblem) -> _Walk:
     widest, length = register * (lanes.WIDEST if all(dense) else 1), within[0].size
     if across:
         rows, segment = lanes.width_for(over[0].size, target, dtype, widest // register), 1
-    elif length > _SHORT_ROW or over[0].size == 1:
+    elif length > _SHORT_ROW // (4 if problem.backward else 1) or over[0].size == 1:
         rows, segment = 1, widest
     else:
         segment = max(1 << (length - 1).bit_length(), 2) if length <= widest / 2 else register
@@ -80,18 +81,19 @@ def _work(problem: SoftmaxProblem, walk: _Walk, stash: str, *, fast: bool, in_pa
     block = shape.rows * (1 if in_parts else even_share(ceil_div(rows.size, shape.rows), groups))
     levels = tiles.padded([Level(outermost, length), Level(rows, block), *map(Level, outer)], 4)
     tasks, parts = tiles.task_count(levels), levels[0].blocks
-    round_tasks = min(_MOST_PARTS // parts * parts, tasks) if in_parts else tasks
+    round_tasks = min(max(_ROUND // parts, 1) * parts, tasks) if in_parts else tasks
 
     form, long = EpilogueForm.of(problem.epilogue), walk.vectors > lanes.LONGEST_CHAIN
     passes = Backward(problem.log, long, form) if problem.backward else Forward(problem.log, fast, long, form)
-    kernel = Softmax(walk.target, shape, passes, stash, "write" if in_parts else "whole", len(levels))
+    ahead, fetched = _fetching(problem, walk, stash, levels[0] if in_parts else None)
+    kernel = Softmax(walk.target, shape, passes, stash, "write" if in_parts else "whole", fetched, len(levels))
     arguments = {
         **tiles.arguments(levels),
         **tiles.arguments(list(map(Level, inner)), "inner"),
         **epilogue_arguments(problem.epilogue),
         "tasks": tasks,
         "round_tasks": round_tasks,
-        "rows_ahead": shape.rows * ceil_div(_AHEAD, elements) * (elements <= _TASK),
+        **{f"ahead{place}": distance for place, distance in enumerate(ahead)},
     }
     work = Work(kernel, round_tasks, arguments, {"stash": walk.group_bytes * (stash == "scratch")})
     if not in_parts:
@@ -101,26 +103,45 @@ def _work(problem: SoftmaxProblem, walk: _Walk, stash: str, *, fast: bool, in_pa
     return work._replace(shared_bytes=shared, before=first, rounds=ceil_div(tasks, round_tasks))
 
 
-def _stash(problem: SoftmaxProblem, walk: _Walk) -> str:
-    if problem.backward or problem.log or walk.group_bytes > _LARGEST_GROUP:
+def _fetching(
+    problem: SoftmaxProblem, walk: _Walk, stash: str, part: Level | None
+) -> tuple[list[int], tuple[tuple[int, ...], tuple[int, ...]]]:
+    """How many bytes ahead in each array, and which of them while measuring and while writing."""
+    elements, every = problem.row_size * walk.shape.rows, tuple(range(len(problem.arrays)))
+    inputs, output = every[:-1], every[-1:]
+    if part:
+        ahead = [min(part.block, _TASK) * stride for stride in part.loop.strides]
+        return [*ahead[:-1], ahead[-1] // 16], (every, output) if stash == "out" else ((), ())
+    ahead = [walk.shape.rows * ceil_div(_AHEAD, elements) * stride for stride in walk.over[0].strides]
+    fits = walk.group_bytes * len(every) <= walk.target.cache_bytes // 2
+    ahead[-1] *= elements <= _TASK
+    if problem.backward:
+        return ahead, (output, inputs) if fits and walk.shape.across else ((), ())
+    return ahead, (every if fits else output, ())
+
+
+def _stash(problem: SoftmaxProblem, walk: _Walk, *, in_parts: bool) -> str:
+    exact = problem.out.dtype.size >= 4 and not problem.epilogue.beta
+    if problem.backward or problem.log:
         return "nowhere"
     if walk.shape.one_vector:
         return "registers"
-    exact = problem.out.dtype.size >= 4 and not problem.epilogue.beta
-    return "out" if exact and walk.shape.rows == 1 and walk.shape.dense[-1] else "scratch"
+    if exact and walk.shape.dense[-1] and (walk.shape.rows == 1 or (in_parts and walk.shape.across)):
+        return "out"
+    return "nowhere" if in_parts or walk.group_bytes > _LARGEST_GROUP else "scratch"
 
 
 def candidates(problem: SoftmaxProblem, settings: Settings, *, fast: bool = False) -> list[Candidate]:
     if not problem.out.size:
         return nothing_to_do()
     walk, cycles = _walk(problem), problem.bytes_moved / BYTES_A_CYCLE + problem.out.size / 2
-    stash = _stash(problem, walk)
+    stash = _stash(problem, walk, in_parts=False)
     variants = {"whole rows": (stash, False, 1.0)}
     if stash == "scratch" and walk.group_bytes > tiles.MOST_ON_STACK:
         variants["whole rows, recomputed"] = "nowhere", False, 1.5
     if problem.row_size * walk.shape.rows > 2 * _TASK:
         wins = walk.group_bytes > _LARGEST_GROUP or walk.groups < _FEWEST_GROUPS
-        variants["parts"] = "nowhere", True, 0.8 if wins else 1.4
+        variants["parts"] = _stash(problem, walk, in_parts=True), True, 0.8 if wins else 1.4
     return [
         offer(name, _work(problem, walk, where, fast=fast, in_parts=cut), cycles * cost, settings, len(problem.arrays))
         for name, (where, cut, cost) in variants.items()

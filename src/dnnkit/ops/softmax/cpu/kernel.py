@@ -5,7 +5,7 @@ Rows too long for that, or too few for the threads, are cut in parts: one stage 
 measures and writes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dnnkit.backends.cpu import tiles
@@ -14,7 +14,7 @@ from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.runs import Span, partial_span, spans
 from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.values import Value
-from dnnkit.ops.softmax.cpu.passes import Backward, Forward, Measures, Stash
+from dnnkit.ops.softmax.cpu.passes import Backward, Fetch, Forward, Measures, Stash
 from dnnkit.ops.softmax.cpu.rows import Cell, Group, Shape
 
 MOST_MEASURES = 3
@@ -28,13 +28,14 @@ class Softmax(NamedTuple):
     passes: Forward | Backward
     stash: str
     stage: str  # "whole", "measure" or "write"
+    fetched: tuple[tuple[int, ...], tuple[int, ...]]  # the arrays that measuring fetches ahead, and that writing does
     levels: int
 
     def generate(self) -> Module:
         b, shape, arrays = KernelBuilder(Module(self.target)), self.shape, range(len(self.shape.dense))
         grid, inner = tiles.Grid(b, self.levels, len(arrays)), tiles.Grid(b, shape.row_loops - 1, len(arrays), "inner")
         scratch, row_strides = tiles.room(b, "stash"), [strides[1] for strides in grid.strides]
-        ahead = [stride * b.argument("rows_ahead") for stride in row_strides]
+        ahead = [b.argument(f"ahead{place}") for place in arrays]
         with b.tasks() as slot:
             task = slot + b.argument("round") * b.argument("round_tasks")
             with b.when(task < b.argument("tasks")):
@@ -59,12 +60,12 @@ class Softmax(NamedTuple):
         b, type = group.b, self.shape.type.times(self.shape.rows)
         size = type.lanes * type.bits // 8
 
-        def fetch(cell: Cell) -> None:
-            for place, distance in enumerate(ahead):
-                cell.prefetch(place, distance)
+        def fetch(places: Sequence[int]) -> Fetch:
+            def emit(cell: Cell) -> None:
+                for place in places:
+                    cell.prefetch(place, ahead[place])
 
-        def idle(cell: Cell) -> None:
-            pass
+            return emit
 
         def stored(slot: Value) -> list[Value]:
             return [b.shared() + (slot * MOST_MEASURES + index) * size for index in range(MOST_MEASURES)]
@@ -74,11 +75,12 @@ class Softmax(NamedTuple):
             with b.loop(parts) as part:
                 yield [b.load(type, address) for address in stored(first + part)]
 
+        while_measuring, while_writing = map(fetch, self.fetched)
         if self.stage == "write":
-            self.passes.write(group, self.passes.merge(b, self.shape, each_part), stash, idle)
+            own = [b.load(type, address) for address in stored(slot)]
+            self.passes.write(group, self.passes.merge(b, self.shape, each_part), stash, while_writing, own)
         elif self.stage == "measure":
-            for measure, address in zip(self.passes.measure(group, stash, idle), stored(slot)):
+            for measure, address in zip(self.passes.measure(group, stash, while_measuring), stored(slot)):
                 b.store(measure, address)
         else:
-            measures = self.passes.measure(group, stash, fetch)
-            self.passes.write(group, measures, stash, fetch if isinstance(self.passes, Backward) else idle)
+            self.passes.write(group, self.passes.measure(group, stash, while_measuring), stash, while_writing)

@@ -20,22 +20,22 @@ class Stash:
     """Where the exponentials wait for their sum: "registers", "out", "scratch", or "nowhere" to compute them again."""
 
     def __init__(self, b: KernelBuilder, where: str, scratch: Value) -> None:
-        self._b, self._where, self._scratch, self._next = b, where, scratch, b.variable(scratch)
+        self._b, self.where, self._scratch, self._next = b, where, scratch, b.variable(scratch)
 
     def put(self, cell: Cell, value: Value) -> None:
         self._value = value
-        if self._where == "out":
+        if self.where == "out":
             cell.store(value)
-        elif self._where == "scratch":
+        elif self.where == "scratch":
             self._b.store(value, self._advance())
 
     def rewind(self) -> None:
         self._next.set(self._scratch)
 
     def take(self, cell: Cell, compute: Callable[[], Value]) -> Value:
-        if self._where == "scratch":
+        if self.where == "scratch":
             return self._b.load(self._value.type, self._advance())
-        return self._value if self._where == "registers" else cell.load(-1) if self._where == "out" else compute()
+        return self._value if self.where == "registers" else cell.load(-1) if self.where == "out" else compute()
 
     def _advance(self) -> Value:
         here, type = self._next.get(), self._value.type
@@ -70,9 +70,10 @@ class Forward(NamedTuple):
             stash.put(cell, term := self._exponential(b, x, shift))
             if self.log and not self.fast:
                 is_highest = (x - shift).equals(0)
-                ties.add(b.select(is_highest, term, 0))
-                term = b.select(is_highest, 0, term)
-            below.add(term)
+                ties.add_where(is_highest, term)
+                below.add_where(~is_highest, term)
+            else:
+                below.add(term)
         return highest, below.get(), ties.get() if self.log and not self.fast else b.constant(highest.type, 0)
 
     def merge(self, b: KernelBuilder, shape: Shape, parts: Parts) -> Measures:
@@ -89,10 +90,13 @@ class Forward(NamedTuple):
             ties.add(b.select(is_highest, its_ties, 0))
         return highest.get(), below.get(), ties.get()
 
-    def write(self, group: Group, measures: Measures, stash: Stash, fetch: Fetch) -> None:
+    def write(self, group: Group, measures: Measures, stash: Stash, fetch: Fetch, part: Measures = ()) -> None:
+        """`part` holds the measures of this part alone, with which its exponentials were made."""
         b, (highest, below, ties) = group.b, measures
         if not self.log:
             amount = b.select(below.equals(0), 0, 1 / below)
+            if part and stash.where == "out":
+                amount *= vm.decay(b, part[0] - highest)
         elif self.fast:
             amount = vm.log(b, b.at_least(below, 2.0**-126 if below.type.bits == 32 else 2.0**-1022))
         else:
@@ -106,10 +110,10 @@ class Forward(NamedTuple):
             return amount * stash.take(cell, lambda: self._exponential(b, cell.load(0), shift))
 
         stash.rewind()
-        _write(group, self.form, result, fetch)
+        _write(group, self.form, result, fetch, aligned=stash.where != "scratch")
 
     def _exponential(self, b: KernelBuilder, x: Value, shift: Value) -> Value:
-        return vm.exp(b, x) if self.fast else vm.decay(b, x - shift)
+        return vm.exp(b, x) if self.fast else vm.decay(b, x - shift, quick=True)
 
 
 class Backward(NamedTuple):
@@ -122,6 +126,7 @@ class Backward(NamedTuple):
     def measure(self, group: Group, stash: Stash, fetch: Fetch) -> Measures:
         total = lanes.Sum(group.b, group.shape.type, group.shape.segment, long=self.long)
         for cell in group.cells():
+            fetch(cell)
             total.add(cell.load(0), None if self.log else cell.load(1))
         return [total.get()]
 
@@ -131,17 +136,17 @@ class Backward(NamedTuple):
             total.add(part[0])
         return [total.get()]
 
-    def write(self, group: Group, measures: Measures, stash: Stash, fetch: Fetch) -> None:
+    def write(self, group: Group, measures: Measures, stash: Stash, fetch: Fetch, part: Measures = ()) -> None:
         b, total = group.b, lanes.repeated(group.b, measures[0], group.shape.segment)
 
         def result(cell: Cell) -> Value:
             dy, y = cell.load(0), cell.load(1)
             return b.fma(vm.exp(b, y), -total, dy) if self.log else y * (dy - total)
 
-        _write(group, self.form, result, fetch)
+        _write(group, self.form, result, fetch, aligned=True)
 
 
-def _write(group: Group, form: EpilogueForm, result: Callable[[Cell], Value], fetch: Fetch) -> None:
-    for cell in group.cells():
+def _write(group: Group, form: EpilogueForm, result: Callable[[Cell], Value], fetch: Fetch, *, aligned: bool) -> None:
+    for cell in group.cells(aligned=aligned):
         fetch(cell)
         cell.store(form.blend(group.b, result(cell), lambda: cell.load(-1)))  # noqa: B023

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dnnkit.backends.cpu import lanes
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.runs import Run, Span, partial_span, spans
-from dnnkit.backends.cpu.values import Index, Type, Value
+from dnnkit.backends.cpu.values import I64, Index, Type, Value
 from dnnkit.core.dtypes import DType
 
 
@@ -65,8 +65,11 @@ class Group(NamedTuple):
     extents: Sequence[Value]
     strides: Sequence[Sequence[Value]]  # by array, then by loop
 
-    def cells(self) -> Iterator[Cell]:
-        """Emits its body inside the loops over a row."""
+    def cells(self, *, aligned: bool = False) -> Iterator[Cell]:
+        """Emits its body inside the loops over a row.
+
+        With `aligned`, a long row's vectors fall on the cache lines of the result. Sums must not depend on that.
+        """
         b, shape, inner = self.b, self.shape, int(not self.shape.across)
         for steps in b.nest(self.extents[inner:][::-1]):
             starts = [
@@ -86,11 +89,18 @@ class Group(NamedTuple):
             ]
             if shape.one_vector:
                 yield Cell(b, runs, partial_span(b, b.index(0), shape.segment, self.extents[0]))
-            else:
-                yield from (Cell(b, runs, span) for span in spans(b, self.extents[0], shape.segment))
+                continue
+            head = b.index(0)
+            if aligned and shape.rows == 1 and all(shape.dense):
+                to_line = (-b.reinterpret(starts[-1], I64) & b.target.vector_bytes - 1) // shape.dtype.size
+                head = b.at_most(to_line, self.extents[0])
+                with b.when(head > 0):
+                    yield Cell(b, runs, partial_span(b, b.index(0), shape.segment, head))
+            for span in spans(b, self.extents[0] - head, shape.segment):
+                yield Cell(b, runs, span._replace(first=head + span.first))
 
     def _rows(self) -> list[Index]:
-        """A group that is short of rows repeats its last. Every vector is read before it is written, so that is safe."""
+        """A short group repeats its last row. Every vector is read before it is written, so that is safe."""
         count, every = self.rows.length, range(self.shape.rows)
         return [*every] if count is None else [self.b.at_most(count - 1, row) for row in every]
 

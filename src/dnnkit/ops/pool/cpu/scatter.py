@@ -1,0 +1,171 @@
+"""The gradient of a max pooling, by following the indices. Unlike a gather, it costs the same for any window.
+
+A task owns whole planes, or with channels last whole images, and adds to them in the order of dy, so the bits are the
+same on every run. Vectors check the indices and turn them into offsets. One addition at a time bounds its speed.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dnnkit.backends.cpu import lanes, tiles
+from dnnkit.backends.cpu.builder import Module
+from dnnkit.backends.cpu.epilogue import EpilogueForm, epilogue_arguments
+from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.launch import Work
+from dnnkit.backends.cpu.runs import Run, Span, lane_numbers, spans
+from dnnkit.backends.cpu.targets import Target
+from dnnkit.backends.cpu.values import F32, I32, I64, Value
+from dnnkit.core.dtypes import DType
+from dnnkit.core.integers import ceil_div, even_share
+from dnnkit.core.spec import ArraySpec, channels_last_order
+from dnnkit.ops.pool.cpu.layer import narrowed
+from dnnkit.ops.pool.problem import PoolProblem
+
+_TASK = 16384  # elements of dx or of dy
+_CHUNK = 256  # elements of dy whose offsets are found at once
+_EXACT = 1 << 20  # below this, a product with a float32 reciprocal divides exactly
+_MOST_STAGED = 1 << 18  # elements of dx, if they cannot be summed where they lie
+
+
+class Scatter(NamedTuple):
+    target: Target
+    dtype: DType
+    index_dtype: DType
+    rank: int
+    interleaved: bool  # whether the channels are last
+    plain: bool  # whether no window is uneven, and no cell cropped
+    staged: bool
+    form: EpilogueForm
+
+    def generate(self) -> Module:
+        b, real = KernelBuilder(Module(self.target)), self.dtype.accumulator
+        vector = lanes.sum_type(self.dtype, 2 * self.target.lanes(self.dtype))
+        offsets, terms = (b.stack(size * (_CHUNK + vector.lanes)) for size in (4, real.size))
+        scalar, unroll = vector.times(0), vector.lanes // 2
+        stage, locate = tiles.room(b, "stage"), _Locator(b, self, vector.lanes)
+        with b.tasks() as task:
+            first = task * b.argument("block")
+            units = b.at_most(b.argument("units") - first, b.argument("block"))
+            dy, indices, dx = (
+                Run(b.array(place) + first * b.argument(elements) * dtype.size, dtype, dtype.size)
+                for place, (dtype, elements) in enumerate(
+                    ((self.dtype, "dy"), (self.index_dtype, "dy"), (self.dtype, "dx"))
+                )
+            )
+            sums, cleared, cells = (
+                Run(stage, real, real.size) if self.staged else dx,
+                b.variable(0),
+                units * b.argument("dx"),
+            )
+
+            def clear(end: Value) -> None:
+                """Just ahead of the additions, so that they find it in the cache."""
+                start = cleared.get()
+                cleared.set(b.at_least(b.at_most((end + (vector.lanes - 1)) & -vector.lanes, cells), start))
+                for span in spans(b, cleared.get() - start, vector.lanes):
+                    sums.store(b, span._replace(first=start + span.first), b.constant(vector, 0))
+
+            with b.loop(elements := units * b.argument("dy"), _CHUNK) as start:
+                count, furthest = b.at_most(elements - start, _CHUNK), b.variable(b.constant(vector.of(I32), 0))
+                for span in spans(b, count, vector.lanes):
+                    source = span._replace(first=start + span.first)
+                    offset, valid = locate(source, indices)
+                    b.store(offset := span.zeroed(b, b.select(valid, offset, 0)), offsets + 4 * span.first)
+                    b.store(b.select(valid, dy.load(b, source), 0), terms + real.size * span.first)
+                    furthest.set(lanes.larger(furthest.get(), offset))
+                clear(b.convert(b.lane(lanes.folded(b, furthest.get(), lanes.larger, vector.lanes), 0), I64) + 1)
+                with b.loop(count, unroll) as group:  # The lanes past the count add 0 to the first cell.
+                    its_offsets, its_terms = offsets + 4 * group, terms + real.size * group
+                    # Offsets come first, so that no load waits to learn where an earlier store goes.
+                    pairs = [b.load(I64, its_offsets + 4 * each) for each in range(0, unroll, 2)]
+                    for each, offset in enumerate(half for pair in pairs for half in (pair & 0xFFFFFFFF, pair >> 32)):
+                        cell = sums.at(offset)
+                        b.store(b.load(scalar, cell) + b.load(scalar, its_terms + real.size * each), cell)
+            clear(cells)
+            for span in spans(b, cells, vector.lanes) if self.staged else ():
+                dx.store(b, span, self.form.blend(b, sums.load(b, span), functools.partial(dx.load, b, span)))
+        return b.module
+
+
+class _Locator:
+    """From elements of dy, their cells' offsets in dx, and whether those lie in their windows.
+
+    It counts in float32, where a division and its remainder take three instructions.
+    """
+
+    def __init__(self, b: KernelBuilder, kernel: Scatter, width: int) -> None:
+        self._b, self._kernel, self._type = b, kernel, F32.times(width)
+
+    def __call__(self, span: Span, indices: Run) -> tuple[Value, Value]:
+        b, kernel, number = self._b, self._kernel, self._number
+        index = narrowed(b, indices.read(b, span), I32)
+        valid = index.in_range(b.broadcast(b.argument("cell_count", I32), span.lanes))
+        cells = index = b.convert(index, self._type)
+        windows = b.broadcast(b.convert(span.first, F32), span.lanes) + lane_numbers(b, self._type)
+        if kernel.interleaved:
+            windows, channel = self._divided(windows, "channels")
+        for depth in range(kernel.rank):
+            axis = f"axis{depth}."
+            windows, window = self._divided(windows, axis + "output")
+            cells, cell = self._divided(cells, axis + "size") if depth < kernel.rank - 1 else (cells, cells)
+            if not kernel.plain:
+                valid &= cell < number(axis + "end")
+                cell *= number(axis + "cell")
+            middle = b.fma(window, number(axis + "window"), number(axis + "middle"))
+            valid &= b.math("fabs", cell - middle) < number(axis + "radius")
+        offset = b.fma(windows, number("cells"), index)
+        offset = b.fma(offset, number("channels"), channel) if kernel.interleaved else offset
+        return b.convert(offset, self._type.of(I32)), valid
+
+    def _number(self, name: str) -> Value:
+        return self._b.broadcast(self._b.argument(name, F32), self._type.lanes)
+
+    def _divided(self, x: Value, name: str) -> tuple[Value, Value]:
+        """The quotient and the remainder. Beside `shifter` a float has no fraction, so adding it rounds."""
+        b, shifter = self._b, 1.5 * 2**23
+        quotient = b.fma(x, self._number(f"{name}.inverse"), self._number(f"{name}.rounding")) + shifter - shifter
+        return quotient, b.fma(-quotient, self._number(name), x)
+
+
+def _channels_a_unit(problem: PoolProblem) -> int | None:
+    """1 if all three arrays are planar and dense, and all the channels if they are channels-last."""
+    arrays, rank = (problem.pooled, problem.indices, problem.image), len(problem.image.shape)
+    for order, channels in ((tuple(range(rank)), 1), (channels_last_order(rank), problem.image.shape[1])):
+        if all(each and each.strides == ArraySpec.dense(each.shape, order, each.dtype).strides for each in arrays):
+            return channels
+    return None
+
+
+def work(problem: PoolProblem, target: Target) -> Work | None:
+    """None for what it cannot take."""
+    channels, dtype, form = _channels_a_unit(problem), problem.image.dtype, EpilogueForm.of(problem.epilogue)
+    if not channels or not problem.indices or any(each.axis.dilation > 1 for each in problem.axes):
+        return None
+    cells, staged = math.prod(problem.image.shape[2:]), dtype.size < 4 or form.scales or form.reads_out
+    dx, dy = channels * cells, channels * math.prod(problem.pooled.shape[2:])
+    if max(cells, dy) >= _EXACT or dx > (_MOST_STAGED if staged else 16 * _EXACT):
+        return None
+    units = problem.image.size // dx
+    block, divisors = even_share(units, _TASK // max(dx, dy)), {"channels": channels}
+    numbers: dict[str, float] = {"cells": cells}
+    for depth, each in enumerate(problem.axes[::-1]):
+        # A window holds a cell if 0 <= cell * factor - window * step + lead < reach.
+        factor, step, lead, reach = 1, each.axis.stride, each.axis.before, each.axis.window
+        if each.uneven:
+            factor, step, lead, reach = each.output, each.size, each.output - 1, each.size + each.output - 1
+        if max(each.size * factor, each.output * step, abs(lead), reach) >= _EXACT:
+            return None
+        own = {"cell": factor, "window": step, "middle": (reach - 1) / 2 - lead, "radius": reach / 2, "end": each.end}
+        numbers |= {f"axis{depth}.{name}": value for name, value in own.items()}
+        divisors |= {f"axis{depth}.output": each.output, f"axis{depth}.size": each.size}
+    for name, divisor in divisors.items():
+        numbers |= {name: divisor, f"{name}.inverse": 1 / divisor, f"{name}.rounding": 0.5 / divisor - 0.5}
+    arguments = {name: int(np.float32(value).view(np.int32)) for name, value in numbers.items()}
+    arguments |= {"units": units, "block": block, "dx": dx, "dy": dy, "cell_count": cells}
+    plain = all(not each.uneven and each.end == each.size for each in problem.axes)
+    kernel = Scatter(target, dtype, problem.indices.dtype, len(problem.axes), channels > 1, plain, staged, form)
+    scratch = {"stage": staged * block * dx * dtype.accumulator.size}
+    return Work(kernel, ceil_div(units, block), {**arguments, **epilogue_arguments(problem.epilogue)}, scratch)
