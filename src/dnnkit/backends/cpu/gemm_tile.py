@@ -76,7 +76,11 @@ class BroadcastTile(NamedTuple):
 
     def step(self, b: Builder, sums: Sums, inputs: Sequence[Value], weights: Value, vectors: int) -> None:
         type = floats.sum_type(b, self.operand)
-        panel = [b.load(type, weights + v * b.target.vector_bytes) for v in range(len(sums[0]))]
+        self.multiply(b, sums, inputs, [b.load(type, weights + v * b.target.vector_bytes) for v in range(len(sums[0]))])
+
+    def multiply(self, b: Builder, sums: Sums, inputs: Sequence[Value], panel: Sequence[Value]) -> None:
+        """A step whose weights are in registers already."""
+        type = floats.sum_type(b, self.operand)
         for row, address in zip(sums, inputs):
             x = b.broadcast(b.load(type.times(0), address), type.lanes)
             for total, w in zip(row, panel):
@@ -171,12 +175,12 @@ class Stream(NamedTuple):
 
 
 class Lookahead:
-    """Fetches two streams at an even pace, a line of each in every turn of a loop, while the tiles multiply.
+    """Fetches some streams at an even pace, a line of each in every turn of a loop, while the tiles multiply.
 
     Otherwise the first tile to meet some data would wait for it, and the others leave the memory idle.
     """
 
-    def __init__(self, b: Builder, streams: tuple[Stream, Stream], turns: Value) -> None:
+    def __init__(self, b: Builder, streams: Sequence[Stream], turns: Value) -> None:
         self._b = b
         self._streams = [(b.variable(start), (turns + nbytes - 1) // turns) for start, nbytes in streams]
 

@@ -17,6 +17,10 @@ class KernelBuilder(Builder):
     def array(self, position: int) -> Value:
         return self.load(POINTER, self._arrays + 8 * position)
 
+    def word(self, position: int) -> Value:
+        """A number that is given in the place of an array, since it changes from launch to launch."""
+        return self.load(I64, self._arrays + 8 * position)
+
     def argument(self, name: str, type: Type = I64) -> Value:
         """A number that may change without a new compilation."""
         names = self.module.arguments

@@ -38,6 +38,13 @@ def threads_for(cycles: float) -> int:
     return max(1, int(min(threads.count(), cycles / LEAST_CYCLES_A_THREAD)))
 
 
+def threads_within(settings: Settings, cycles: float, fixed_bytes: int, scratch_bytes: int) -> int:
+    """Likewise, but no more than have room for their scratch under the workspace limit."""
+    if settings.workspace_limit is None or not scratch_bytes:
+        return threads_for(cycles)
+    return max(1, min(threads_for(cycles), (settings.workspace_limit - fixed_bytes) // scratch_bytes))
+
+
 @functools.cache
 def _native_launch() -> Callable[[bytes, bytes], None]:
     return ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)(threads.native().functions["launch"])

@@ -1,0 +1,167 @@
+"""Some rows of inputs times a panel of packed weights: the one routine that multiplies, for matmul and for RNNs.
+
+The rows go through convolution's register tile a few at a time, while the next panel is fetched. The multipliers bound
+its speed, or with very few rows the cache that holds the weights. Each sum runs over the terms in order, whatever the
+tile, so a row's result does not depend on the rows beside it.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dnnkit.backends.cpu import code, floats
+from dnnkit.backends.cpu.builder import Builder, Module
+from dnnkit.backends.cpu.gemm_tile import BroadcastTile, Lookahead, Stream, most_rows, operand_type, tile_count
+from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.launch import Work
+from dnnkit.backends.cpu.targets import Target
+from dnnkit.backends.cpu.values import I64, POINTER, VOID, Index, Value
+from dnnkit.core.arrays import CACHE_LINE
+from dnnkit.core.dtypes import BFLOAT16, DType
+from dnnkit.core.integers import ceil_div, even_share, round_up
+
+LONGEST_SEGMENT = 512  # terms of a sum; a panel of so many stays in the core's cache
+WIDEST = 16  # lanes
+
+_INDEPENDENT_SUMS = 8  # that keep two multipliers busy
+
+
+class Block(NamedTuple):
+    """sums = earlier + inputs @ panels. Distances are in bytes, and a pitch leads from one row to the next."""
+
+    inputs: Value
+    panel: Value
+    earlier: Value
+    sums: Value
+    next_panel: Value
+    soon: Value  # a few lines for each row that the caller will touch next
+    rows: Index
+    terms: Index
+    panels: Index  # that exist, from `panel` on
+    panel_bytes: Index
+    input_pitch: Index
+    input_step: Index  # from the inputs of one step of the tile to those of the next
+    earlier_pitch: Index
+    sum_pitch: Index
+    soon_pitch: Index
+    soon_step: Index
+
+
+_POINTERS = Block._fields.index("rows")
+
+
+class Blocking(NamedTuple):
+    target: Target
+    operand: DType  # of the inputs
+    stored: DType  # of the panels: the same, or a 16-bit type that is widened as it is loaded
+    rows: int
+    vectors: int  # of a panel
+    abreast: int = 1  # panels that a tile of few rows takes at once
+
+    @property
+    def name(self) -> str:
+        return f"{self.rows}x{self.width}" + f" by {self.abreast}" * (self.abreast > 1)
+
+    @property
+    def tile(self) -> BroadcastTile:
+        return BroadcastTile(self.operand)
+
+    @property
+    def lanes(self) -> int:
+        return self.target.lanes(self.operand)
+
+    @property
+    def width(self) -> int:
+        """The columns of a panel."""
+        return self.vectors * self.lanes
+
+    @property
+    def span(self) -> int:
+        """The columns of a tile."""
+        return self.abreast * self.width
+
+    @property
+    def term_bytes(self) -> int:
+        return self.width * self.stored.size
+
+    def cycles(self, rows: int, terms: int, columns: int, passes: float = 1) -> float:
+        """The weights come from outside the core's cache in so many `passes`, unless they fit it."""
+        tiles, panels = ceil_div(rows, self.rows), ceil_div(columns, self.span) * self.abreast
+        height, taller = divmod(rows, max(tiles, 1))
+        step = sum(
+            count * self.tile.step_cycles(each, self.vectors * self.abreast)
+            for each, count in ((height, tiles - taller), (height + 1, taller))
+        )
+        nbytes = panels * terms * self.term_bytes
+        multiplying = (step * ceil_div(terms, self.tile.step_inputs) + 40 * tiles) * panels / self.abreast
+        reading = nbytes * (tiles / 32 + passes / 32 * (nbytes > self.target.cache_bytes))
+        return max(multiplying, reading) + min(multiplying, reading) / 16
+
+    def multiply(self, b: KernelBuilder, block: Block) -> None:
+        """The routine is compiled apart, once for all the kernels that call it. Their work must be `linked`."""
+        b.call(VOID, b.argument("multiply", POINTER), *map(b.index, block))
+
+    def linked(self, work: Work) -> Work:
+        routine = code.load(self)
+        return work._replace(arguments={**work.arguments, "multiply": routine.functions["multiply"]}, kept=routine)
+
+    def generate(self) -> Module:
+        b = Builder(Module(self.target), "multiply", [POINTER] * _POINTERS + [I64] * (len(Block._fields) - _POINTERS))
+        self._tiles(b, Block(*b.parameters))
+        return b.module
+
+    def _tiles(self, b: Builder, block: Block) -> None:
+        """The tiles are as even in height as they can be."""
+        rows, steps = b.index(block.rows), tile_count(b.index(block.terms), self.tile.step_inputs)
+        tiles, first = tile_count(rows, self.rows), b.variable(0)
+        turns = b.at_least(tiles * steps, 1)
+        fetched = b.at_most(b.index(block.terms * self.term_bytes), turns * CACHE_LINE)
+        ahead = Lookahead(b, [Stream(block.next_panel, fetched)] * (self.abreast == 1), turns)
+        with b.loop(tiles) as done:
+            height = (rows - first.get() + (tiles - done - 1)) // (tiles - done)
+            for each in range(1, self.rows + 1):
+                with b.when(height.equals(each)):
+                    self._tile(b, block, [first.get() + row for row in range(each)], steps, ahead)
+            first.set(first.get() + height)
+
+    def _tile(self, b: Builder, block: Block, rows: list[Value], steps: Value, ahead: Lookahead) -> None:
+        type, vectors = floats.sum_type(b, self.operand), self.abreast * self.vectors
+        for row in rows:
+            for line in range(min(vectors, 4)):
+                b.prefetch(block.soon + (row * block.soon_pitch + line * block.soon_step))
+        inputs = [block.inputs + row * block.input_pitch for row in rows]
+        last = b.index(block.panels - 1)  # A panel that is missing repeats it.
+        panels = [block.panel + b.at_most(last, index) * block.panel_bytes for index in range(self.abreast)]
+        sums = [self.tile.start(b, [b.constant(type, 0)] * vectors) for _ in rows]
+        with b.loop(steps) as step:
+            offset = step * (self.term_bytes * self.tile.step_inputs)
+            weights = [each for panel in panels for each in self._weights(b, panel + offset)]
+            self.tile.multiply(b, sums, [each + step * block.input_step for each in inputs], weights)
+            if len(rows) > 1:
+                ahead.fetch()
+        for row, own in zip(rows, sums):
+            earlier, target = block.earlier + row * block.earlier_pitch, block.sums + row * block.sum_pitch
+            for vector, total in enumerate(self.tile.finish(b, own)):
+                offset = b.index(vector * self.target.vector_bytes)
+                b.store(total + b.load(type, earlier + offset), target + offset)
+
+    def _weights(self, b: Builder, address: Value) -> list[Value]:
+        dtype = self.operand.accumulator if self.stored == self.operand else self.stored
+        return [floats.load(b, dtype, address + vector * self.lanes * dtype.size) for vector in range(self.vectors)]
+
+
+def blockings(target: Target, dtype: DType, rows: int) -> Iterator[Blocking]:
+    """Those worth a look for so many rows against weights of that type, the widest panels first."""
+    operand = operand_type(target, dtype)
+    widens_cheaply = dtype.size == 2 and (dtype == BFLOAT16 or target.converts_float16)
+    for vectors in (4, 3, 2, 1) if target.registers > 16 else (2, 3, 1):
+        height = max(rows, 1)
+        abreast = min(ceil_div(_INDEPENDENT_SUMS, height * vectors), 4)
+        if height <= 3 and height <= most_rows(target, abreast * vectors) + (height == 1):
+            yield Blocking(target, operand, dtype if widens_cheaply else operand, height, vectors, abreast)
+        else:
+            yield Blocking(target, operand, operand, most_rows(target, vectors), vectors)
+
+
+def segment_of(terms: int) -> int:
+    """A long sum goes in segments, which also keeps its rounding errors small."""
+    return round_up(even_share(max(terms, 1), LONGEST_SEGMENT), WIDEST)
