@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import dnnkit as dk
 from dnnkit.core.dtypes import DTYPES
-from dnnkit.ops.rnn.api import rnn, rnn_backward
 from dnnkit.ops.rnn.problem import GATES
 from tests.conv_cases import on_cpu, relative_error
 
@@ -188,11 +187,13 @@ def results_of(case, values, algorithm, place, fetch, *, backward=True):
         for name, each in values.items()
     }
     arguments = forward_arguments(case, arrays) | {"algorithm": algorithm}
-    found = {f"inference {name}": each for name, each in rnn(**arguments)._asdict().items()}
+    found = {f"inference {name}": each for name, each in dk.rnn(**arguments)._asdict().items()}
     if backward:
         (y, y_storage), (dx, dx_storage) = (place(np.full_like(values[n], np.nan), case.layout) for n in ("dy", "x"))
-        found["y"], found["h"], found["c"], saved = rnn(**arguments, training=True, out=y)
-        gradients = rnn_backward(arrays["dy"], saved, arrays.get("dh"), arrays.get("dc"), algorithm=algorithm, out=dx)
+        found["y"], found["h"], found["c"], saved = dk.rnn(**arguments, training=True, out=y)
+        gradients = dk.rnn_backward(
+            arrays["dy"], saved, arrays.get("dh"), arrays.get("dc"), algorithm=algorithm, out=dx
+        )
         found |= {f"gradient of {name}": each for name, each in named_gradients(gradients).items()}
         for storage, like in ((y_storage, values["dy"]), (dx_storage, values["x"])):
             assert np.count_nonzero(~np.isnan(fetch(storage))) == like.size, "a store was missed, or fell outside"

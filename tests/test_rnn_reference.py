@@ -8,8 +8,7 @@ from onnx import TensorProto, helper
 from onnxruntime import InferenceSession
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from dnnkit.ops.rnn.api import rnn, rnn_backward
-from dnnkit.ops.rnn.convert import reorder_gates, rnn_weights_from_onnx
+import dnnkit as dk
 from dnnkit.ops.rnn.problem import GATES
 from tests.rnn_cases import CELLS, Case, draw, forward_arguments, named_gradients
 
@@ -24,8 +23,8 @@ FORMS = {
 
 
 def run_reference(case, values):
-    result = rnn(**forward_arguments(case, values), training=True, algorithm="reference")
-    gradients = rnn_backward(values["dy"], result.saved, values.get("dh"), values.get("dc"), algorithm="reference")
+    result = dk.rnn(**forward_arguments(case, values), training=True, algorithm="reference")
+    gradients = dk.rnn_backward(values["dy"], result.saved, values.get("dh"), values.get("dc"), algorithm="reference")
     return result, named_gradients(gradients)
 
 
@@ -66,6 +65,7 @@ BEYOND_PYTORCH = {
     "skip_input_gru": SMALL.but(inputs=5, skip_input=True, cell="gru"),
     "one_bias": SMALL.but(cell="gru", biases=("b_hh",)),
     "a_length_of_0": STACK.but(lengths=(2, 0, 4)),
+    "dropout": STACK.but(layers=3, dropout=0.4, lengths=(2, 3, 4)),
 }
 
 
@@ -74,7 +74,7 @@ def test_gradients_agree_with_finite_differences(case):
     values, random, step = draw(case), np.random.default_rng(1), 1e-6
 
     def loss(changes):
-        result = rnn(**forward_arguments(case, values | changes), training=True, algorithm="reference")
+        result = dk.rnn(**forward_arguments(case, values | changes), training=True, algorithm="reference")
         return sum(np.nansum(each * values[name]) for each, name in zip(result, ("dy", "dh", "dc")) if name in values)
 
     gradients = run_reference(case, values)[1]
@@ -114,9 +114,9 @@ def test_converted_weights_agree_with_onnx_runtime(name):
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 14)])
     (wanted,) = InferenceSession(model.SerializeToString()).run(None, feed)
 
-    weights, peepholes = rnn_weights_from_onnx(*map(feed.get, "WRBP"), cell=case.cell)
+    weights, peepholes = dk.rnn_weights_from_onnx(*map(feed.get, "WRBP"), cell=case.cell)
     options = case.but(bidirectional=True).options | {"lengths": lengths, "peepholes": peepholes}
-    found = rnn(feed["X"], weights, **options, algorithm="reference").y
+    found = dk.rnn(feed["X"], weights, **options, algorithm="reference").y
 
     assert_allclose(found, wanted.transpose(0, 2, 1, 3).reshape(4, 3, 10), rtol=0, atol=1e-5)
 
@@ -134,7 +134,7 @@ def test_converted_weights_agree_with_onnx_runtime(name):
 def test_gates_are_reordered_there_and_back(cell, source, places):
     matrix = np.arange(len(places), dtype=np.float32).repeat(6).reshape(-1, 3)
 
-    [(converted, absent)] = reorder_gates([(matrix, None)], cell=cell, source=source)
+    [(converted, absent)] = dk.reorder_gates([(matrix, None)], cell=cell, source=source)
 
     assert (converted[::2, 0].tolist(), absent) == (places, None)
-    assert_array_equal(reorder_gates(torch.tensor(converted), cell=cell, source="pytorch", target=source), matrix)
+    assert_array_equal(dk.reorder_gates(torch.tensor(converted), cell=cell, source="pytorch", target=source), matrix)

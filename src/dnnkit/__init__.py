@@ -29,6 +29,7 @@ from dnnkit.ops.dropout.api import dropout, dropout_backward
 from dnnkit.ops.im2col.api import col2im, im2col
 from dnnkit.ops.layout import channels_last, pack
 from dnnkit.ops.lrn.api import lrn, lrn_backward
+from dnnkit.ops.matmul.api import matmul
 from dnnkit.ops.pool.adaptive_api import (
     adaptive_avg_pool,
     adaptive_avg_pool_backward,
@@ -39,6 +40,9 @@ from dnnkit.ops.pool.api import avg_pool, avg_pool_backward, max_pool, max_pool_
 from dnnkit.ops.quantize.api import dequantize, quantize
 from dnnkit.ops.quantized.api import integer_conv, quantized_conv
 from dnnkit.ops.quantized.matmul import quantized_matmul
+from dnnkit.ops.rnn.api import rnn, rnn_backward
+from dnnkit.ops.rnn.convert import reorder_gates, rnn_weights_from_onnx
+from dnnkit.ops.rnn.results import RnnSaved
 from dnnkit.ops.softmax.api import log_softmax, log_softmax_backward, softmax, softmax_backward
 
 __version__ = "0.1.0"
@@ -52,6 +56,7 @@ __all__ = [
     "InvalidArgument",
     "Packed",
     "Plan",
+    "RnnSaved",
     "TuningWarning",
     "Unsupported",
     "activate",
@@ -87,6 +92,7 @@ __all__ = [
     "log_softmax_backward",
     "lrn",
     "lrn_backward",
+    "matmul",
     "max_pool",
     "max_pool_backward",
     "merge_statistics",
@@ -95,6 +101,10 @@ __all__ = [
     "quantize",
     "quantized_conv",
     "quantized_matmul",
+    "reorder_gates",
+    "rnn",
+    "rnn_backward",
+    "rnn_weights_from_onnx",
     "softmax",
     "softmax_backward",
 ]

@@ -6,7 +6,7 @@ import numpy as np
 
 import dnnkit as dk
 from dnnkit.backends.cpu import targets
-from tests import batch_norm_cases, im2col_cases, layer_cases, quantized_cases
+from tests import batch_norm_cases, im2col_cases, layer_cases, matmul_cases, quantized_cases, rnn_cases
 from tests.conv_cases import BASE, CASES, check
 from tests.conv_gradient_cases import GRADIENT_CASES, check_bias, check_data, check_weights
 
@@ -37,6 +37,9 @@ with dk.config(threads=3):
         batch_norm_cases.check(batch_norm_cases.CASES[name], "single_pass")
     for case in (layer_cases.MAX, layer_cases.AVG, layer_cases.SOFTMAX, layer_cases.LRN, layer_cases.DROPOUT):
         layer_cases.check(case.but(layout="contiguous", dtype="float16"))
+    for name in ("odd_float16", "one_row_by_transposed"):
+        matmul_cases.check(matmul_cases.CASES[name])
+    rnn_cases.check(rnn_cases.CASES["gru_bfloat16"])
 
 x, w = np.ones((1, 1, 1), np.float32), np.full((1, 1, 1), 1e-40, np.float32)
 with dk.config(flush_subnormals=True):

@@ -153,6 +153,14 @@ class Primitive:
     def subject(self, problem: Problem, specs: dict[str, ArraySpec | None], values: tuple[Any, ...]) -> Any:
         return import_module("dnnkit.dispatch.tuning.subject").Subject(self, problem, specs, values, settings.current())
 
+    def temper(self, problem: Any, name: str, values: np.ndarray, random: np.random.Generator) -> None:
+        """Turn an array's random values into ones on which a check means something."""
+        if name in self.draws:
+            values[...] = self.draws[name](problem, random)
+
+    def complete(self, problem: Any, arrays: list[Any], values: tuple[Any, ...]) -> None:
+        """Among a search's scratch arrays, replace any that must follow from the others."""
+
     def build(self, problem: Problem, candidate: Candidate) -> Kernel | OpenKernel:
         return candidate.build() if self._has_work(problem) else self._kernel_of(lambda *anything: None)
 

@@ -40,11 +40,10 @@ class Scratch:
         drawn: list[np.ndarray | None] = []
         for place, (name, spec) in enumerate(subject.operands):
             array = values = None
-            is_input = place < len(primitive.arrays) - 1 and name not in updated
+            is_input = place < len(subject.given) - 1 and name not in updated
             if spec and (is_input or name in updated):
                 values = _draw(spec, random, 1 if place else deviation, positive=name in primitive.positive)
-                if name in primitive.draws:
-                    values[...] = primitive.draws[name](problem, random)
+                primitive.temper(problem, name, values, random)
             if spec and is_input:
                 array = Packed(_placed(spec, values), spec.outlier_bits) if spec.packed else _placed(spec, values)
             elif spec:
@@ -52,7 +51,8 @@ class Scratch:
                 self._written[name] = array, values
             self._arrays.append(array)
             drawn.append(values)
-        self._expectation = primitive.expect(problem, drawn[: len(primitive.arrays)], self._parameters, EFFORT)
+        primitive.complete(problem, self._arrays, subject.values)
+        self._expectation = primitive.expect(problem, drawn[: len(subject.given)], self._parameters, EFFORT)
 
     def bind(self, kernel: Kernel | OpenKernel) -> Callable[[], None]:
         run = kernel.bind(self._parameters) if isinstance(kernel, OpenKernel) else kernel.run

@@ -87,6 +87,7 @@ RNN = Stacked(
 )
 BACKWARD = Stacked(
     function=rnn_backward,
+    forward=RNN,
     arrays=("dy", "dh", "dc", "reserve", *RNN.arrays),
     options=RNN.options,
     parameters=RNN.parameters,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dnnkit.core.forking import import_module
+from dnnkit.ops.dropout.api import dropout
 from dnnkit.ops.rnn import cells
 from dnnkit.ops.rnn.cells import Array, PassWeights
 from dnnkit.ops.rnn.problem import Numbers, Operand, RnnBackwardProblem, RnnProblem
@@ -59,10 +59,8 @@ class _Run:
             return y
         whole = np.zeros(problem.y.spec.shape)
         whole[:, self._some] = y
-        dropout = import_module("dnnkit.ops.dropout.api").dropout
-        return dropout(whole, p, seed=seed, offset=problem.dropout_offset(layer), algorithm="reference")[0][
-            :, self._some
-        ]
+        dropped = dropout(whole, p, seed=seed, offset=problem.dropout_offset(layer), algorithm="reference")
+        return dropped.y[:, self._some]
 
     def _pass(self, number: int, x: Array, remembers: bool) -> Array:
         problem, w, h, c = self._problem, self._weights[number], self.h[number], self.c[number]

@@ -3,11 +3,33 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dnnkit.dispatch.verify import Expectation, affordable, sample_indices
 from dnnkit.ops.rnn import reference
 from dnnkit.ops.rnn.problem import Numbers, RnnBackwardProblem, RnnProblem
 
 FEWEST_SEQUENCES = 4
+
+
+def temper(problem: RnnProblem | RnnBackwardProblem, name: str, values: np.ndarray) -> None:
+    """Scale an array's normal values so that gates neither saturate nor amplify a rounding from step to step.
+
+    A sum that rounds across ReLU's kink changes a gradient by far more than a rounding. So there the inputs alone
+    settle each unit's sign.
+    """
+    if not values.size or name == "reserve":
+        return
+    kinked = isinstance(problem, RnnBackwardProblem) and problem.forward.cell == "relu"
+    wide = values.astype(np.float64)
+    wide /= np.sqrt(np.mean(wide**2)) or 1
+    if name.startswith("w_ih") and kinked:
+        wide = (0.5 + np.abs(wide)) * (-1) ** np.arange(len(wide))[:, None] * 2 / wide.shape[1]
+    elif name.startswith("w_"):
+        wide *= (0.05 if kinked else 0.7) / wide.shape[1] ** 0.5
+    elif name.startswith(("b_", "peepholes")):
+        wide *= 0.02 if kinked else 0.3
+    values[...] = 0.5 + np.abs(wide) if kinked and name == "x" else wide
 
 
 def forward(problem: RnnProblem, arrays: Sequence[Any], numbers: Numbers, effort: float) -> Expectation:
