@@ -34,6 +34,8 @@ X, W, DY = dk.channels_last(real(2, 8, 6, 6)), real(4, 8, 3, 3), dk.channels_las
 HALF = X.astype(np.float16)
 SCALES = {"x_scale": 0.02, "x_zero_point": 3, "w_scale": 0.001, "y_scale": 0.1, "y_zero_point": 128}
 UP = {"stride": 2, "padding": 1, "output_padding": 1}
+STEPS, LSTM, RELU = real(3, 4, 8), [(real(32, 8), dk.pack(real(32, 8)), real(32), None)] * 2, [(real(8, 8),) * 2] * 2
+TRAINING = {"training": True, "dropout": 0.25, "algorithm": "reference"}
 
 CALLS = {
     "conv": call(dk.conv, X, dk.pack(W), real(4), activation="gelu"),
@@ -92,5 +94,9 @@ CALLS = {
     "lrn_backward": call(dk.lrn_backward, X, X, 3, alpha=1, beta=0.6, region="within"),
     "dropout": call(dk.dropout, X, 0.25, generator="xorwow"),
     "dropout_by_a_mask": call(dk.dropout, X, 0.25, mask=X > 1),
+    "matmul": call(dk.matmul, real(2, 5, 16), dk.pack(real(16, 8)), real(8), activation="relu"),
+    "matmul_of_a_row": call(dk.matmul, real(16), real(8, 16).T, out=real(8), blend=(2, 0.5)),
+    "rnn": call(dk.rnn, STEPS, LSTM, real(2, 4, 8), cell="lstm", lengths=[3, 0, 1, 2], bidirectional=True),
+    "rnn_backward": call(dk.rnn_backward, STEPS, dk.rnn(STEPS, RELU, cell="relu", **TRAINING).saved),
     "dropout_backward": call(dk.dropout_backward, X, X > 1, 0.25),
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from dnnkit.cli import primitive_commands, recipe_commands, suite_commands
+from dnnkit.cli import primitive_commands, recipe_commands, rnn_commands, suite_commands
 from dnnkit.core import settings
 from dnnkit.profiler.workload import Layer
 
@@ -25,7 +25,7 @@ def layer_app(name: str, summary: str, run: Run, options: type | None = None) ->
             names = ", ".join(str(command.name) for command in app.registered_commands)
             context.fail(f"{name} needs a primitive or a suite: {names}")
 
-    for make_layers in (*primitive_commands.COMMANDS, *recipe_commands.COMMANDS):
+    for make_layers in (*primitive_commands.COMMANDS, *recipe_commands.COMMANDS, *rnn_commands.COMMANDS):
         app.command(make_layers.__name__, rich_help_panel="Primitives")(_command(make_layers, run, options))
     for suite, (description, make_layers) in suite_commands.COMMANDS.items():
         app.command(suite, help=f"{description}.", rich_help_panel="Suites")(_command(make_layers, run, options))

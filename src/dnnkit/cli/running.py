@@ -133,7 +133,7 @@ def _heading(title: str, layers: list[Layer], bench: Bench, methods: list[Method
     first, method = layers[0].workload, methods[0]
     subject = first.problem.command_line()
     if len(layers) > 1:
-        batches = dict.fromkeys(str(layer.workload.input[0]) for layer in layers)
+        batches = dict.fromkeys(str(layer.workload.batch) for layer in layers)
         subject = f"{title}, {first.compute_dtype or first.problem.out.dtype}, batch {' and '.join(batches)}"
     caches = f", {'cold' if method.cold else 'warm'} caches" if method.timed else ""
     lines = [subject, bench.description + caches]

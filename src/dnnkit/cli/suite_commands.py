@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from dnnkit.cli import recipe_commands, values
+from dnnkit.cli import recipe_commands, rnn_commands, values
 from dnnkit.cli.flags import (
     PATCH_TYPES,
     ActivationOption,
@@ -72,7 +72,7 @@ def _network(suite: Suite) -> Callable[..., list[Layer]]:
             every = [replace(each, workload=QuantizedConvWorkload.serving(each.workload, **fields)) for each in every]
         else:
             every = directed(every, directions, pack_gradients=bool(pack))
-        return _matching(every, match)
+        return values.matching(every, match)
 
     return layers
 
@@ -94,7 +94,7 @@ def _patches(direction: type[PatchWorkload]) -> Callable[..., list[Layer]]:
             layout=layout or ("contiguous" if order == "unfold" else "channels_last"),
             device=values.device(options.device),
         )
-        return _matching(every, match)
+        return values.matching(every, match)
 
     return layers
 
@@ -116,7 +116,7 @@ def _batch_norms(
         residual=residual,
         device=values.device(options.device),
     )
-    return _matching(every, match)
+    return values.matching(every, match)
 
 
 def memory_bound_layers(
@@ -131,7 +131,7 @@ def memory_bound_layers(
         recipe = recipes()[entry.primitive]
         return Layer(entry.name, recipe_commands.workload(recipe, shape, entry.flags, dtype, layout, options))
 
-    return _matching(list(map(layer, other_layers.ENTRIES)), match)
+    return values.matching(list(map(layer, other_layers.ENTRIES)), match)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,14 +164,7 @@ def _fbgemm_benchmark(
     options: FbgemmOptions,
 ) -> list[Layer]:
     every = fbgemm_benchmark.layers(values.names(accumulate), options.batch_size, values.device(options.device))
-    return _matching(every, match)
-
-
-def _matching(layers: list[Layer], match: str) -> list[Layer]:
-    wanted = values.pattern("--match", match)
-    if chosen := [layer for layer in layers if wanted.search(layer.name)]:
-        return chosen
-    raise InvalidArgument(f"--match {match!r} is in no layer's name; --list shows the names")
+    return values.matching(every, match)
 
 
 # Each one's description, and the function that makes its layers.
@@ -181,4 +174,5 @@ COMMANDS: dict[str, tuple[str, Callable[..., list[Layer]]]] = {
     **{name: (patches.description(direction), _patches(direction)) for name, direction in patches.DIRECTIONS.items()},
     "batch-norm": (normalization.DESCRIPTION, _batch_norms),
     "layers": (other_layers.DESCRIPTION, memory_bound_layers),
+    **rnn_commands.SUITES,
 }

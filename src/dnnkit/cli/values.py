@@ -9,6 +9,7 @@ from dnnkit.core.activation import DEFAULTS, Activation
 from dnnkit.core.dtypes import ALL_DTYPES, DTYPES, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import CPU, Device
+from dnnkit.profiler.workload import Layer
 
 Number = TypeVar("Number", int, float)
 
@@ -82,3 +83,10 @@ def pattern(flag: str, text: str) -> re.Pattern[str]:
         return re.compile(text)
     except (re.error, OverflowError, RecursionError) as error:
         raise InvalidArgument(f"{flag} takes a regular expression, got {text!r}: {error}") from None
+
+
+def matching(layers: list[Layer], match: str) -> list[Layer]:
+    wanted = pattern("--match", match)
+    if chosen := [layer for layer in layers if wanted.search(layer.name)]:
+        return chosen
+    raise InvalidArgument(f"--match {match!r} is in no layer's name; --list shows the names")

@@ -29,6 +29,10 @@ class Workload(ABC):
         """The checked call. Raises InvalidArgument as the primitive would."""
 
     @property
+    def batch(self) -> int:
+        return self.input[0]
+
+    @property
     def specs(self) -> dict[str, ArraySpec]:
         """The arrays that the call takes, `out` among them."""
         return {name: spec for name in self.primitive.arrays if (spec := getattr(self.problem, name)) is not None}

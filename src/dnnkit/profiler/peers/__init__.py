@@ -54,6 +54,7 @@ _EVERYWHERE = (
     | dict.fromkeys(LAYERS, "layers_eager")
     | dict.fromkeys(_BATCH_NORMS, "batch_norm_eager")
     | dict.fromkeys((*CONV_RELATIVES, "conv_backward_bias"), "conv_backward")
+    | {"matmul": "matmul_eager", "rnn": "rnn_modules", "rnn_backward": "rnn_modules"}
 )
 
 LIBRARIES = {
@@ -69,7 +70,8 @@ LIBRARIES = {
     ),
     "fbgemm": Library(("torch",), dict.fromkeys(INT8_PRODUCTS, "fbgemm")),
     "onednn": Library(("torch",), dict.fromkeys(INT8_PRODUCTS, "onednn_int8")),
-    "onnxruntime": Library(("onnxruntime", "onnx"), dict.fromkeys(ONNX_OPERATORS, "onnx_runtime")),
+    "onnxruntime": Library(("onnxruntime", "onnx"), dict.fromkeys((*ONNX_OPERATORS, "matmul", "rnn"), "onnx_runtime")),
+    "numpy": Library(("numpy",), {"matmul": "numpy_blas"}),
     "openvino": Library(
         ("openvino", "onnx"),
         dict.fromkeys(ONNX_OPERATORS, "openvino_runtime") | dict.fromkeys(INT8_PRODUCTS, "openvino_int8"),

@@ -33,7 +33,8 @@ class Graph:
     The runtimes fold those into their channels-last kernels, or into the reordering that they would do anyway.
     """
 
-    def __init__(self, order: tuple[int, ...]) -> None:
+    def __init__(self, order: tuple[int, ...] | None) -> None:
+        """Without an `order`, every array is in C order."""
         self.inputs: dict[str, np.ndarray] = {}  # views in C order, to be bound without a copy
         self.outputs: dict[str, np.ndarray] = {}
         self._order = order
@@ -41,11 +42,11 @@ class Graph:
         self._constants: list[Any] = []
 
     def input(self, name: str, array: np.ndarray) -> str:
-        self.inputs[name] = array.transpose(self._order)
-        return self._transposed(name, np.argsort(self._order).tolist())
+        self.inputs[name] = self._in_memory_order(array)
+        return self._transposed(name, np.argsort(self._order or ()).tolist())
 
     def output(self, value: str, array: np.ndarray) -> None:
-        self.outputs[self._transposed(value, list(self._order))] = array.transpose(self._order)
+        self.outputs[self._transposed(value, list(self._order or ()))] = self._in_memory_order(array)
 
     def constant(self, array: np.ndarray) -> str:
         name = f"constant_{len(self._constants)}"
@@ -65,6 +66,9 @@ class Graph:
         graph = helper.make_graph(self._nodes, "workload", inputs, outputs, self._constants)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
         return model.SerializeToString()
+
+    def _in_memory_order(self, array: np.ndarray) -> np.ndarray:
+        return array if self._order is None else array.transpose(self._order)
 
     def _transposed(self, value: str, permutation: list[int]) -> str:
         return value if permutation == sorted(permutation) else self.node("Transpose", value, perm=permutation)

@@ -2,11 +2,13 @@
 
 import functools
 import os
+from collections.abc import Callable
 
 from dnnkit.backends.cpu import threads
 from dnnkit.profiler.peers import ONNX_OPERATORS
-from dnnkit.profiler.peers.onnx_graph import element_type
+from dnnkit.profiler.peers.onnx_graph import Graph, element_type
 from dnnkit.profiler.peers.onnx_layers import graph_of
+from dnnkit.profiler.peers.onnx_sequences import matmul_graph, rnn_graph
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays, Workload
 
@@ -17,10 +19,12 @@ import onnxruntime
 VERSION = onnxruntime.__version__
 FATAL_ONLY = 4
 
+_GRAPHS: dict[str, Callable[..., Graph]] = {"matmul": matmul_graph, "rnn": rnn_graph}
+
 
 def optimized(workload: Workload, arrays: Arrays) -> Contender:
     """Every graph optimization, and inputs and outputs bound ahead, so that a call copies and allocates nothing."""
-    graph = graph_of(workload, arrays)
+    graph = _GRAPHS.get(workload.primitive_name, graph_of)(workload, arrays)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = threads.count(), FATAL_ONLY
@@ -32,4 +36,4 @@ def optimized(workload: Workload, arrays: Arrays) -> Contender:
     return Contender("optimized", functools.partial(session.run_with_iobinding, binding), writes_out=True)
 
 
-CONFIGURATIONS = dict.fromkeys(ONNX_OPERATORS, (optimized,))
+CONFIGURATIONS = dict.fromkeys((*ONNX_OPERATORS, *_GRAPHS), (optimized,))
