@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 import dnnkit as dk
 from dnnkit.core.activation import as_activation
 from dnnkit.core.dtypes import DTYPES
-from dnnkit.ops.matmul.api import matmul
 from tests.conv_cases import LAYOUTS, on_cpu, relative_error
 
 
@@ -110,7 +109,7 @@ def random_cases(draw):
     )
 
 
-def check(case, run=matmul, place=on_cpu, fetch=np.asarray, **options):
+def check(case, run=dk.matmul, place=on_cpu, fetch=np.asarray, **options):
     """Run `case` into a NaN-filled output, and compare it with NumPy's product in float64.
 
     `place(values, layout)` puts an array on the device and gives it with its storage; `fetch` brings one back.

@@ -6,7 +6,6 @@ from hypothesis import given
 
 import dnnkit as dk
 from dnnkit.ops.matmul import sampling
-from dnnkit.ops.matmul.api import matmul
 from dnnkit.ops.matmul.problem import OUT, A, B
 from tests.matmul_cases import CASES, check, random_cases
 
@@ -16,7 +15,7 @@ def ones(*shape, dtype=np.float32):
 
 
 def problem_of(*arrays, **options):
-    return dk.plan(matmul, *arrays, **options, algorithm="reference").problem
+    return dk.plan(dk.matmul, *arrays, **options, algorithm="reference").problem
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -39,7 +38,7 @@ def by_loops(a, b, bias, *, out, **options):
 
     rows, columns, terms = matrices.rows, matrices.columns, matrices.terms
     operands = view(a, A, rows, terms), view(b, B, terms, columns), bias
-    matmul(*operands, out=view(out, OUT, rows, columns), **options, algorithm="reference")
+    dk.matmul(*operands, out=view(out, OUT, rows, columns), **options, algorithm="reference")
     return out
 
 
@@ -54,7 +53,7 @@ def test_a_batch_that_shares_its_weights_is_one_matrix():
 
 
 def test_the_result_is_in_c_order_whatever_the_operands_are():
-    assert matmul(ones(4, 3, 2).T, ones(5, 4).T, algorithm="reference").flags.c_contiguous
+    assert dk.matmul(ones(4, 3, 2).T, ones(5, 4).T, algorithm="reference").flags.c_contiguous
 
 
 def test_samples_are_rows_of_the_result():
@@ -89,4 +88,4 @@ REFUSED = {
 @pytest.mark.parametrize("message", REFUSED)
 def test_bad_input_is_refused(message):
     with pytest.raises(dk.InvalidArgument, match=message):
-        matmul(**{"a": SQUARE, "b": ones(3, 3)} | REFUSED[message], algorithm="reference")
+        dk.matmul(**{"a": SQUARE, "b": ones(3, 3)} | REFUSED[message], algorithm="reference")

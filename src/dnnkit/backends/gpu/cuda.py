@@ -31,7 +31,7 @@ _SCRATCH_POINTERS = 8
 
 # From cuda.h.
 _FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8
-_LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION = 6
+_LAUNCH_COOPERATIVE, _LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION = 2, 6
 _CAPTURE_MODE_RELAXED = 2
 _TENSOR_MAP_BYTES = 128
 _TENSOR_MAP_UINT16 = 1
@@ -60,14 +60,19 @@ class CudaLauncher:
         compiled = program.compile(card)
         self._context = _primary_context(card.index)
         self._function = _load(card.index, compiled.name, compiled.kernel, compiled.metadata.shared)
+        wishes = {
+            _LAUNCH_COOPERATIVE: program.cooperates,
+            _LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION: program.arguments["grid"].chained,
+        }
+        attributes = [_Attribute(name, (1,)) for name, is_wished in wishes.items() if is_wished]
         self._config = _Config(
             grid=grid.dimensions(program.count),
             block=(card.warp_size * compiled.metadata.num_warps, 1, 1),
             shared_bytes=compiled.metadata.shared,
-            attributes=ctypes.pointer(_Attribute(_LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION, (1,))),
-            attribute_count=int(program.arguments["grid"].chained),
+            attributes=(_Attribute * len(wishes))(*attributes),
+            attribute_count=len(attributes),
         )
-        self._pointers: list[tuple[int, c_void_p]] = []
+        self._pointers: list[tuple[int, Any]] = []
         self._maps: list[_EncodedMap] = []
         self._cells = [cell for _, leaf in leaves(program.ordered) for cell in self._lay_out(leaf)]
         self._cells += [c_void_p() for _ in range(_SCRATCH_POINTERS)]
@@ -88,6 +93,15 @@ class CudaLauncher:
                 with _entered(self._context):
                     self._queue(addresses, stream)
 
+    def repeat(self, addresses: Sequence[int], stream: int, place: int, count: int) -> None:
+        """So many launches, with the number at `place` one higher on each. All else is filled in only once."""
+        (number,) = (cell for slot, cell in self._pointers if slot == place)
+        with self._lock, _entered(self._context):
+            self._queue(addresses, stream)
+            for number.value in range(addresses[place] + 1, addresses[place] + count):
+                if status := self._launch():
+                    _check(status)
+
     def _queue(self, addresses: Sequence[int], stream: int) -> None:
         for slot, cell in self._pointers:
             cell.value = addresses[slot]
@@ -103,7 +117,7 @@ class CudaLauncher:
         if isinstance(argument, Scalar):
             return [_SCALARS[argument.type](argument.value)]
         if isinstance(argument, Pointer):
-            self._pointers.append((argument.slot, cell := c_void_p()))
+            self._pointers.append((argument.slot, cell := _SCALARS.get(argument.type, c_void_p)()))
             return [cell]
         if isinstance(argument, TensorMap):
             self._maps.append(encoded := _EncodedMap(argument))

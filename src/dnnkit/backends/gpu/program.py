@@ -9,13 +9,24 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from dnnkit.backends.gpu.arguments import Runtime, leaves, map_leaves
+from dnnkit.backends.gpu.arguments import Runtime, Word, leaves, map_leaves
 from dnnkit.backends.gpu.card import Card
 from dnnkit.core.errors import Unsupported
 
 MOST_COMPILED = 512  # kernels kept in memory; Triton keeps them all on disk
 
 _compiling = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Given(Word):
+    """A count or an index that may differ on every launch, as wide as its grid's integers."""
+
+    wide: bool = False
+
+    @property
+    def type(self) -> str:
+        return "i64" if self.wide else "i32"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +37,8 @@ class Program:
     warps: int
     stages: int = 1  # of Triton's software pipeline
     fuses: bool = True  # whether a product and the addition of it may be rounded as one
+    # Whether the instances wait for each other. The driver then starts all of them together, or refuses the launch.
+    cooperates: bool = False
 
     @property
     def ordered(self) -> tuple[Any, ...]:

@@ -69,6 +69,11 @@ class MatmulProblem:
         return self.a.dtype
 
     @property
+    def w(self) -> ArraySpec:
+        """`b`, as the code that is shared with convolution calls it."""
+        return self.b
+
+    @property
     def out_order(self) -> tuple[int, ...]:
         return tuple(range(len(self.out.shape)))
 

@@ -18,6 +18,7 @@ from dnnkit.backends.gpu.epilogue import finish_and_store, load_bias
 from dnnkit.backends.gpu.grid import Grid, as_index, begin
 from dnnkit.backends.gpu.program import Program
 from dnnkit.backends.gpu.window import split_pixel, split_tap, under_tap
+from dnnkit.core.dtypes import DType
 from dnnkit.core.integers import ceil_div
 from dnnkit.core.settings import Settings
 from dnnkit.ops.conv.gpu.layer import Layer, layer_arguments, weight_offsets
@@ -52,7 +53,7 @@ class _Tile:
 
 
 def variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
-    unit = unit_for(problem, card, settings)
+    unit = unit_for(problem.dtype, card, settings)
     widest = max(triton.next_power_of_2(problem.group_outputs), 16)
     if not _has_whole_vectors(problem):
         widest = min(widest, 64)
@@ -68,13 +69,13 @@ def variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Varia
     ]
 
 
-def unit_for(problem: ConvProblem, card: Card, settings: Settings) -> Unit:
-    if problem.dtype.size == 2:
+def unit_for(dtype: DType, card: Card, settings: Settings) -> Unit:
+    if dtype.size == 2:
         return _SIXTEEN_BIT
-    if problem.dtype.size == 4 and settings.tf32:
+    if dtype.size == 4 and settings.tf32:
         return _TF32
     # Products of float32 are exact in float64, and its tensor cores outrun Triton's float32 multiply-adds.
-    return _FLOAT64 if problem.dtype.size == 8 or card.has_float64_tensor_cores else _FLOAT32
+    return _FLOAT64 if dtype.size == 8 or card.has_float64_tensor_cores else _FLOAT32
 
 
 def _tile(problem: ConvProblem, card: Card, unit: Unit, pixels: int, filters: int) -> _Tile:

@@ -1,6 +1,7 @@
 """Which problems the Hopper kernel takes, its tiles, and what they cost."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import triton
@@ -22,6 +23,8 @@ KNOWN_TRITON = ("3.6.", "3.7.", "3.8.", "3.9.")  # the releases whose code for t
 BARRIER_BYTES = 1024
 MOST_STAGES = 8
 
+Estimate = Callable[[int, int, int], float]  # a caller's own, from a tile's pixels, filters and teams
+
 
 @dataclass(frozen=True, slots=True)
 class _Tile:
@@ -37,7 +40,7 @@ def runs_on(card: Card) -> bool:
     return card.architecture == 90 and triton.__version__.startswith(KNOWN_TRITON)
 
 
-def variants(problem: ConvProblem, card: Card) -> list[Variant]:
+def variants(problem: ConvProblem, card: Card, estimate: Estimate | None = None) -> list[Variant]:
     if not (runs_on(card) and _accepts(problem)):
         return []
     found = []
@@ -46,6 +49,7 @@ def variants(problem: ConvProblem, card: Card) -> list[Variant]:
         if not spans_groups and tile.filters <= round_up(problem.group_outputs, 64) and _stages(card, tile) >= 3:
             box = best_box(problem, tile.pixels)
             seconds, program = _seconds(problem, card, tile, box), functools.partial(_program, problem, card, tile, box)
+            seconds = estimate(tile.pixels, tile.filters, tile.teams) if estimate else seconds
             found.append(Variant.of(problem, f"hopper {tile.pixels}x{tile.filters}", seconds, program))
     return found
 

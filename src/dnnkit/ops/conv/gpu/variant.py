@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Protocol, Self
 
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.program import Program
@@ -57,10 +57,17 @@ def cheapest(variants: list[Variant], settings: Settings) -> Variant:
     return min(variants, key=lambda each: (0 if fits(each, settings) else each.workspace_bytes, each.seconds))
 
 
+class Weighted(Protocol):
+    """A problem whose second array holds weights, which may be packed."""
+
+    @property
+    def w(self) -> ArraySpec: ...
+
+
 class Recipe:
     """Variants that run one after another. The scratch of each lies beyond the arrays that were reserved before it."""
 
-    def __init__(self, problem: ConvProblem, settings: Settings) -> None:
+    def __init__(self, problem: Weighted, settings: Settings) -> None:
         self._w, self._settings = problem.w, settings
         self._parts: list[Callable[[], list[Step]]] = []
         self._ends = {SCRATCH: 0, FORM: 0}

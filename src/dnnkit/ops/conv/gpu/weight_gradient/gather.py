@@ -49,7 +49,7 @@ class _Tile:
 
 
 def variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
-    unit = unit_for(problem, card, settings)
+    unit = unit_for(problem.dtype, card, settings)
     is_wide = unit.depth > 16 and min(_vector_lengths(problem)) * problem.dtype.size == VECTOR_BYTES
     shapes = _WIDE_SHAPES if is_wide else _NARROW_SHAPES
     found = []
