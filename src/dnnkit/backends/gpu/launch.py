@@ -12,15 +12,20 @@ from dnnkit.backends.gpu.cuda import CudaLauncher
 from dnnkit.backends.gpu.program import Program
 from dnnkit.core.errors import DeviceError
 
-Launch = Callable[[Sequence[int]], None]  # takes the addresses that the program's slots refer to
+Launch = Callable[[Sequence[int]], None]  # takes the addresses and numbers that the program's slots refer to
+Rounds = Callable[[Sequence[list[int]], int], None]  # takes those of each program, and the number of rounds
+
+
+def _launcher(program: Program, card: Card, call: str) -> Any:
+    try:
+        return CudaLauncher(program, card) if card.backend == "cuda" else TritonLauncher(program, card)
+    except DeviceError as error:
+        raise DeviceError(f"{error}, while loading the kernel of `{call}`") from None
 
 
 def prepare(program: Program, card: Card, *, call: str, debug: bool) -> Launch:
     """Compile and load `program`. `call` describes it in errors."""
-    try:
-        launcher = CudaLauncher(program, card) if card.backend == "cuda" else TritonLauncher(program, card)
-    except DeviceError as error:
-        raise DeviceError(f"{error}, while loading the kernel of `{call}`") from None
+    launcher = _launcher(program, card, call)
     current_stream, index = torch._C._cuda_getCurrentRawStream, card.index
 
     def launch(addresses: Sequence[int]) -> None:
@@ -35,6 +40,30 @@ def prepare(program: Program, card: Card, *, call: str, debug: bool) -> Launch:
         _wait(index, f"in `{call}`")
 
     return launch_and_wait if debug else launch
+
+
+def prepare_rounds(programs: Sequence[Program], card: Card, place: int, *, call: str, debug: bool) -> Rounds:
+    """For programs that run in turn, round after round. The number at `place` goes up by one on each."""
+    if len(programs) == 1 and not debug and hasattr(launcher := _launcher(programs[0], card, call), "repeat"):
+
+        def repeat(addresses: Sequence[list[int]], count: int) -> None:
+            try:
+                if count:
+                    launcher.repeat(addresses[0], torch._C._cuda_getCurrentRawStream(card.index), place, count)
+            except RuntimeError as error:
+                raise fault(error, call) from None
+
+        return repeat
+
+    launches = [prepare(program, card, call=call, debug=debug) for program in programs]
+
+    def alternate(addresses: Sequence[list[int]], count: int) -> None:
+        for _ in range(count):
+            for launch, own in zip(launches, addresses):
+                launch(own)
+                own[place] += 1
+
+    return alternate
 
 
 def fault(error: RuntimeError, call: str) -> DeviceError:
