@@ -85,6 +85,7 @@ POOLS = {
                 for name, (x, output) in _OUTPUTS.items()
                 for mode, extra in (("max", {"return_indices": True}), ("avg", {}))
             },
+            "max_tiled_bfloat16": MAX.but(**_WINDOWS["tiled"], dtype="bfloat16"),
             "max_values_only": MAX.but(return_indices=False),
             "max_int32_indices": MAX.but(index_dtype="int32", propagate_nan=False),
             "max_int8": MAX.but(dtype="int8", padding=[(4, 0), (1, 1)]),

@@ -1,6 +1,5 @@
 """Recipes, and the suite of layers that are bound by memory."""
 
-import os
 import subprocess
 import sys
 
@@ -25,9 +24,9 @@ def test_a_new_folder_is_a_new_subcommand(tmp_path):
     (folder / "__init__.py").touch()
     (folder / "profiling.py").write_text(NEW_PRIMITIVE)
     script = f"import dnnkit.ops; dnnkit.ops.__path__.append({str(tmp_path)!r}); from dnnkit.cli import main; main()"
-    command = [sys.executable, "-c", script, *"profile attend --input 3,40 --axis 0 --no-time --json".split()]
+    command = [sys.executable, "-c", script, "profile", "attend", "--input=3,40", "--axis=0", "--no-time", "--json"]
 
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ, check=False)
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
 
     assert '"primitive": "attend"' in done.stdout, done.stderr
     assert '"status": "passed"' in done.stdout

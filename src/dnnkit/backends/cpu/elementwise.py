@@ -43,6 +43,7 @@ class Elementwise(NamedTuple):
     steps: tuple[int | None, ...]  # along a run, if 1 or 0 elements
     width: int
     levels: int
+    exact: bool  # whether the results need no rounding
 
     def generate(self) -> Module:
         b = KernelBuilder(Module(self.target))
@@ -59,7 +60,7 @@ class Elementwise(NamedTuple):
                 done = self._stream(b, runs, columns, compute) if None not in self.steps else 0
                 runs = [run._replace(start=run.at(done)) for run in runs]
                 for span in spans(b, columns - done, self.width):
-                    runs[-1].store(b, span, compute(runs, span))
+                    runs[-1].store(b, span, compute(runs, span), exact=self.exact)
         b.end_streams()
         return b.module
 
@@ -81,15 +82,14 @@ class Elementwise(NamedTuple):
                 span = Span(head + column, self.width)
                 for run in runs[:-1]:
                     run.prefetch(b, span, _AHEAD, level=1)
-                out.store(b, span, compute(runs, span), streams=True)
+                out.store(b, span, compute(runs, span), streams=True, exact=self.exact)
         return done.get()
 
 
-def work(operation: Operation, arrays: Sequence[ArraySpec], arguments: Mapping[str, float], registers: int) -> Work:
-    """Columns follow the innermost loop that fills a vector, and rows the one in which the first array moves least.
-
-    `registers` is the most that a vector should span.
-    """
+def work(
+    operation: Operation, arrays: Sequence[ArraySpec], arguments: Mapping[str, float], *, exact: bool = False
+) -> Work:
+    """Columns follow the innermost loop that fills a vector, and rows the one in which the first array moves least."""
     target, out, sizes = targets.current(FLOAT32), arrays[-1], tuple(array.dtype.size for array in arrays)
     loops = merged(Loop(out.shape[d], tuple(array.strides[d] for array in arrays)) for d in out.order)
     loops = loops[::-1] or [Loop(1, sizes)]
@@ -101,8 +101,8 @@ def work(operation: Operation, arrays: Sequence[ArraySpec], arguments: Mapping[s
     levels = tiles.padded([Level(run, columns), *rows, *map(Level, loops[1:])], 2)
 
     steps = tuple({size: 1, 0: 0}.get(stride) for stride, size in zip(run.strides, sizes))
-    width = lanes.width_for(run.size, target, out.dtype, 1 if None in steps else registers)
-    kernel = Elementwise(target, operation, tuple(array.dtype for array in arrays), steps, width, len(levels))
+    width = lanes.width_for(run.size, target, out.dtype, 1 if None in steps else lanes.WIDEST)
+    kernel = Elementwise(target, operation, tuple(array.dtype for array in arrays), steps, width, len(levels), exact)
     streams = sum(array.nbytes for array in arrays) >= STREAMED_BYTES and not arguments.get("blend.beta")
     least_streamed = {"least_streamed": _STREAMED_RUN if streams else 1 << 62}
     return Work(kernel, tiles.task_count(levels), {**arguments, **tiles.arguments(levels), **least_streamed}, {})

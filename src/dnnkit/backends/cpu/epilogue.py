@@ -33,6 +33,11 @@ class EpilogueForm(NamedTuple):
     def of(cls, epilogue: Epilogue) -> Self:
         return cls(epilogue.activation.name, len(_parameters(epilogue)), epilogue.alpha != 1, epilogue.beta != 0)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether its results are among its inputs, their negatives and 0, and so need no rounding."""
+        return self.activation in ("identity", "relu", "abs") and not (self.scales or self.reads_out)
+
     def activation_parameters(self, b: KernelBuilder, type: Type) -> list[Value]:
         return [b.real(f"activation.{index}", type) for index in range(self.parameters)]
 

@@ -42,14 +42,17 @@ def widen(b: Builder, dtype: DType, stored: Value) -> Value:
     return b.reinterpret(b.select(magnitude < 0x400, subnormal, normal) | (bits & 0x8000) << 16, single)
 
 
-def narrow(b: Builder, dtype: DType, value: Value) -> Value:
-    """Rounds to the nearest, with ties to even."""
+def narrow(b: Builder, dtype: DType, value: Value, *, exact: bool = False) -> Value:
+    """Rounds to the nearest, with ties to even. An `exact` value is one that `dtype` holds."""
     if dtype.size > 2:
         return value
     short, bits = value.type.of(I16), b.reinterpret(value, value.type.integer)
     if dtype == BFLOAT16:
-        rounded = bits + 0x7FFF + (bits >> 16 & 1)
-        return b.convert(b.select(value.differs(value), 0x7FC00000, rounded) >> 16, short)
+        if not exact:
+            bits = b.select(value.differs(value), 0x7FC00000, bits + 0x7FFF + (bits >> 16 & 1))
+        if short.lanes * 2 < b.target.vector_bytes:
+            return b.convert(bits >> 16, short)
+        return b.shuffle(b.reinterpret(bits, I16.times(2 * short.lanes)), range(1, 2 * short.lanes, 2))
     if b.target.converts_float16:
         return b.reinterpret(b.convert(value, value.type.of(F16)), short)
     magnitude = bits & 0x7FFFFFFF

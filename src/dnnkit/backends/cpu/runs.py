@@ -84,13 +84,13 @@ class Run(NamedTuple):
             return b.convert(codes.from_codes(b, stored, self.dtype), stored.type.of(F32))
         return floats.widen(b, self.dtype, stored)
 
-    def store(self, b: Builder, span: Span, value: Value, *, streams: bool = False) -> None:
+    def store(self, b: Builder, span: Span, value: Value, *, streams: bool = False, exact: bool = False) -> None:
         """With `streams`, a whole vector goes past the caches, so the run must start on a cache line."""
         if self.dtype.is_integer:
             stored = codes.to_codes(b, value, b.constant(value.type.of(I32), 0), self.dtype)
         else:
             wide = value.type.of(floats.stored_type(self.dtype.accumulator))
-            stored = floats.narrow(b, self.dtype, b.convert(value, wide))
+            stored = floats.narrow(b, self.dtype, b.convert(value, wide), exact=exact)
         self.write(b, span, stored, streams=streams)
 
     def write(self, b: Builder, span: Span, stored: Value, *, streams: bool = False) -> None:

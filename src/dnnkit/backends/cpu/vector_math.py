@@ -158,7 +158,10 @@ def _tail_fit(bits: int) -> tuple[float, float, list[float]]:
 
     def smooth(t: float) -> float:
         x = 1 / t - _POLE
-        return math.erfc(x / math.sqrt(2)) * math.exp(x * x / 2) / 2 / t
+        if x < 1.5:
+            return math.erfc(x / math.sqrt(2)) * math.exp(x * x / 2) / 2 / t
+        # Further out that product would magnify the rounding of x, and Laplace's continued fraction does not.
+        return 1 / (functools.reduce(lambda rest, n: x + n / rest, range(400, 0, -1), x) * math.sqrt(2 * math.pi) * t)
 
     vanishes = math.sqrt(2 * (form.exponent_bias - 6) * math.log(2))
     fit = np.polynomial.Chebyshev.interpolate(

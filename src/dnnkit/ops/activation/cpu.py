@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from dnnkit.backends.cpu import activation, elementwise, lanes
+from dnnkit.backends.cpu import activation, elementwise
 from dnnkit.backends.cpu.epilogue import EpilogueForm, epilogue_arguments
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.runs import Run, Span
@@ -59,6 +59,6 @@ def candidates(problem: ActivationProblem, settings: Settings) -> list[Candidate
     operation: elementwise.Operation = Forward(form, problem.propagate_nan)
     if problem.dy:
         operation = Backward(form, problem.from_output, problem.activation.has_flats)
-    work = elementwise.work(operation, problem.arrays, epilogue_arguments(epilogue), lanes.WIDEST)
+    work = elementwise.work(operation, problem.arrays, epilogue_arguments(epilogue), exact=form.is_exact)
     cycles = problem.bytes_moved / BYTES_A_CYCLE + problem.out.size * is_long
     return [offer("runs", work, cycles, settings, len(problem.arrays))]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from dnnkit.backends.cpu import elementwise, lanes
+from dnnkit.backends.cpu import elementwise
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.runs import Run, Span
 from dnnkit.backends.cpu.values import I8, Type, Value
@@ -43,5 +43,5 @@ def candidates(problem: DropoutProblem, settings: Settings) -> list[algorithm.Ca
     cycles = problem.bytes_moved / BYTES_A_CYCLE
     if problem.draws:
         return [offer("bits", drawing.work(problem), cycles + problem.out.size, settings, 4, finish)]
-    work = elementwise.work(Masked(), (problem.x, problem.mask, problem.out), {}, lanes.WIDEST)
+    work = elementwise.work(Masked(), (problem.x, problem.mask, problem.out), {})
     return [offer("runs", work, cycles, settings, 4, finish)]

@@ -152,4 +152,6 @@ class Tile:
         if self.layer.dtype.is_integer:
             out.write(self.b, span, result)
         else:
-            out.store(self.b, span, self.layer.form.blend(self.b, result, lambda: out.load(self.b, span)))
+            b, layer = self.b, self.layer
+            exact = layer.form.is_exact and not (layer.average or layer.backward)
+            out.store(b, span, layer.form.blend(b, result, lambda: out.load(b, span)), exact=exact)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dnnkit.backends.cpu import lanes, tiles
+from dnnkit.backends.cpu import floats, lanes, tiles
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.epilogue import EpilogueForm, epilogue_arguments
 from dnnkit.backends.cpu.kernel import KernelBuilder
@@ -27,7 +27,7 @@ from dnnkit.ops.pool.problem import PoolProblem
 _TASK = 16384  # elements of dx or of dy
 _CHUNK = 256  # elements of dy whose offsets are found at once
 _EXACT = 1 << 20  # below this, a product with a float32 reciprocal divides exactly
-_MOST_STAGED = 1 << 18  # elements of dx, if they cannot be summed where they lie
+_MOST_STAGED = 1 << 20  # elements of dx, if they cannot be summed where they lie
 
 
 class Scatter(NamedTuple):
@@ -38,13 +38,14 @@ class Scatter(NamedTuple):
     interleaved: bool  # whether the channels are last
     plain: bool  # whether no window is uneven, and no cell cropped
     staged: bool
+    disjoint: bool  # whether no cell is in two windows. Adding to 0 then needs no floats, and copies the bits.
     form: EpilogueForm
 
     def generate(self) -> Module:
-        b, real = KernelBuilder(Module(self.target)), self.dtype.accumulator
-        vector = lanes.sum_type(self.dtype, 2 * self.target.lanes(self.dtype))
+        b, real = KernelBuilder(Module(self.target)), self.dtype if self.disjoint else self.dtype.accumulator
+        vector = floats.stored_type(real).times(2 * self.target.lanes(self.dtype))
         offsets, terms = (b.stack(size * (_CHUNK + vector.lanes)) for size in (4, real.size))
-        scalar, unroll = vector.times(0), vector.lanes // 2
+        scalar, unroll = (vector.integer if self.disjoint else vector).times(0), vector.lanes // 2
         stage, locate = tiles.room(b, "stage"), _Locator(b, self, vector.lanes)
         with b.tasks() as task:
             first = task * b.argument("block")
@@ -66,7 +67,7 @@ class Scatter(NamedTuple):
                 start = cleared.get()
                 cleared.set(b.at_least(b.at_most((end + (vector.lanes - 1)) & -vector.lanes, cells), start))
                 for span in spans(b, cleared.get() - start, vector.lanes):
-                    sums.store(b, span._replace(first=start + span.first), b.constant(vector, 0))
+                    sums.write(b, span._replace(first=start + span.first), b.constant(vector, 0))
 
             with b.loop(elements := units * b.argument("dy"), _CHUNK) as start:
                 count, furthest = b.at_most(elements - start, _CHUNK), b.variable(b.constant(vector.of(I32), 0))
@@ -74,7 +75,10 @@ class Scatter(NamedTuple):
                     source = span._replace(first=start + span.first)
                     offset, valid = locate(source, indices)
                     b.store(offset := span.zeroed(b, b.select(valid, offset, 0)), offsets + 4 * span.first)
-                    b.store(b.select(valid, dy.load(b, source), 0), terms + real.size * span.first)
+                    b.store(
+                        b.select(valid, (dy.read if self.disjoint else dy.load)(b, source), 0),
+                        terms + real.size * span.first,
+                    )
                     furthest.set(lanes.larger(furthest.get(), offset))
                 clear(b.convert(b.lane(lanes.folded(b, furthest.get(), lanes.larger, vector.lanes), 0), I64) + 1)
                 with b.loop(count, unroll) as group:  # The lanes past the count add 0 to the first cell.
@@ -144,7 +148,8 @@ def work(problem: PoolProblem, target: Target) -> Work | None:
     channels, dtype, form = _channels_a_unit(problem), problem.image.dtype, EpilogueForm.of(problem.epilogue)
     if not channels or not problem.indices or any(each.axis.dilation > 1 for each in problem.axes):
         return None
-    cells, staged = math.prod(problem.image.shape[2:]), dtype.size < 4 or form.scales or form.reads_out
+    disjoint = form.is_exact and all(each.most_covering == 1 for each in problem.axes)
+    cells, staged = math.prod(problem.image.shape[2:]), not form.is_exact or (dtype.size < 4 and not disjoint)
     dx, dy = channels * cells, channels * math.prod(problem.pooled.shape[2:])
     if max(cells, dy) >= _EXACT or dx > (_MOST_STAGED if staged else 16 * _EXACT):
         return None
@@ -166,6 +171,8 @@ def work(problem: PoolProblem, target: Target) -> Work | None:
     arguments = {name: int(np.float32(value).view(np.int32)) for name, value in numbers.items()}
     arguments |= {"units": units, "block": block, "dx": dx, "dy": dy, "cell_count": cells}
     plain = all(not each.uneven and each.end == each.size for each in problem.axes)
-    kernel = Scatter(target, dtype, problem.indices.dtype, len(problem.axes), channels > 1, plain, staged, form)
+    kernel = Scatter(
+        target, dtype, problem.indices.dtype, len(problem.axes), channels > 1, plain, staged, disjoint, form
+    )
     scratch = {"stage": staged * block * dx * dtype.accumulator.size}
     return Work(kernel, ceil_div(units, block), {**arguments, **epilogue_arguments(problem.epilogue)}, scratch)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dnnkit.backends.cpu import elementwise, lanes
+from dnnkit.backends.cpu import elementwise
 from dnnkit.backends.cpu.epilogue import EpilogueForm, epilogue_arguments
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
@@ -24,4 +24,4 @@ def work(problem: PoolProblem) -> Work:
     """The strides of dy are 0 on its axes of size 1, so it broadcasts as it is."""
     arguments = epilogue_arguments(problem.epilogue) | {"share": 1 / problem.taps}
     arrays = problem.pooled, problem.image
-    return elementwise.work(Spread(EpilogueForm.of(problem.epilogue)), arrays, arguments, lanes.WIDEST)
+    return elementwise.work(Spread(EpilogueForm.of(problem.epilogue)), arrays, arguments)
