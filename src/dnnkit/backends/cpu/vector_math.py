@@ -164,9 +164,11 @@ def _tail_fit(bits: int) -> tuple[float, float, list[float]]:
         return 1 / (functools.reduce(lambda rest, n: x + n / rest, range(400, 0, -1), x) * math.sqrt(2 * math.pi) * t)
 
     vanishes = math.sqrt(2 * (form.exponent_bias - 6) * math.log(2))
-    fit = np.polynomial.Chebyshev.interpolate(
-        np.vectorize(smooth), form.erfc_degree, [1 / (vanishes + _POLE), 1 / _POLE]
+    interpolate = functools.partial(
+        np.polynomial.Chebyshev.interpolate, deg=form.erfc_degree, domain=[1 / (vanishes + _POLE), 1 / _POLE]
     )
+    fit = interpolate(np.vectorize(smooth))
+    fit += interpolate(lambda t: np.vectorize(smooth)(t) - fit(t))  # which removes the first one's own rounding
     if bits == 32:  # Few terms lose little to cancellation, so they can take t as it is.
         return 0, 1, list(fit.convert(kind=np.polynomial.Polynomial).coef)
     return *fit.mapparms(), list(np.polynomial.chebyshev.cheb2poly(fit.coef))
