@@ -10,7 +10,7 @@ from dnnkit.backends.cpu import lanes, targets, tiles
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
-from dnnkit.backends.cpu.runs import Run, Span, spans
+from dnnkit.backends.cpu.runs import Run, Span, lane_numbers, spans
 from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.tiles import Level
 from dnnkit.backends.cpu.values import BOOL, I8, I32, I64, Type, Value
@@ -88,13 +88,20 @@ class Drawing(NamedTuple):
                 with b.loop(rows) as row:
                     start = first_bit(row)
                     for span in spans(b, length, self.width):
-                        flags = b.reinterpret(load_bits(I64, start + span.first), BOOL.times(64))
-                        apply(row, span, b.resize(flags, self.width))
+                        apply(row, span, _as_lanes(b, load_bits(I64, start + span.first), self.width))
         return b.module
 
     @property
     def _dtypes(self) -> tuple[DType, ...]:
         return self.dtype, BOOLEAN, self.dtype
+
+
+def _as_lanes(b: KernelBuilder, bits: Value, width: int) -> Value:
+    """The lowest bits, one in each lane. Only AVX-512 has registers for them as they are."""
+    if b.target.vector_bytes == 64:
+        return b.resize(b.reinterpret(bits, BOOL.times(64)), width)
+    own = b.constant(I32.times(width), 1) << lane_numbers(b, I32.times(width))
+    return (b.broadcast(b.convert(bits, I32), width) & own).differs(0)
 
 
 def work(problem: DropoutProblem) -> Work:

@@ -40,9 +40,11 @@ def key_type(cells: int) -> Type:
 
 
 def narrowed(b: KernelBuilder, indices: Value, keys: Type) -> Value:
-    """Indices as keys. They saturate, so that a wild index stays wild."""
+    """Indices as keys. One that does not fit stays outside every plane."""
     if indices.type.bits > keys.bits:
-        indices = b.math("smax", b.math("smin", indices, 2**31 - 1), -(2**31))
+        halves = b.reinterpret(indices, keys.times(2 * indices.type.lanes))
+        low, high = (b.shuffle(halves, range(first, halves.type.lanes, 2)) for first in (0, 1))
+        return b.select(high.equals(0), low, -1)
     return b.convert(indices, indices.type.of(keys), signed=True)
 
 
