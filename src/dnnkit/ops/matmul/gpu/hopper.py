@@ -53,7 +53,9 @@ def variants(problem: MatmulProblem, card: Card, settings: Settings) -> list[Var
 
 def _seconds(problem: MatmulProblem, card: Card, rows: int, columns: int, teams: int) -> float:
     """Fitted together with the other kernels' estimates, which convolution's own was not."""
-    step_ns = max(rows * columns / 45, 1.4 * min(rows, problem.matrices.rows.size) + 1.9 * columns, 150)
+    height = problem.matrices.rows.size
+    column_ns = 1.6 if height > 256 else 1.9  # Few rows leave few programs to ask for the same columns together.
+    step_ns = max(rows * columns / 45, 1.6 * min(rows, height) + column_ns * columns, 150)
     products_ns, epilogue_ns = problem.matrices.terms.size // DEPTH * step_ns, 480 + rows * columns / 30
     tile_ns, count = max(products_ns, (products_ns + epilogue_ns) / teams), tile_count(problem, rows, columns)
     # Tiles go row by row, so every wave reads much of `b` again.

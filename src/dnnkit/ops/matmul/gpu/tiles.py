@@ -54,12 +54,13 @@ class Tile:
         return self.stages * (self.rows + self.columns) * self.depth * size
 
 
-# Depths are for 16-bit types, and tf32 halves them.
+# Depths are for 16-bit types, and tf32 halves them. Of two that cost the same, the longer pipeline comes first.
 _FOR_TENSOR_CORES = (
     Tile(128, 256, 64, 3, 8),
-    Tile(128, 128, 64, 3, 8),
     Tile(128, 128, 64, 5, 8),
+    Tile(128, 128, 64, 3, 8),
     Tile(128, 64, 128, 4, 8),
+    Tile(64, 64, 128, 4),
     Tile(64, 64, 128, 3),
     Tile(64, 32, 128, 4),
     Tile(64, 16, 128, 5),
