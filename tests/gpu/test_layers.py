@@ -18,6 +18,7 @@ from tests.gpu.device import HAS_CARD, place
 pytestmark = pytest.mark.gpu
 
 EVERYTHING = HAS_CARD or os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
+ONE = bool(os.environ.get("ONE"))
 
 _TABLES = {
     "pool": layer_cases.POOLS,
@@ -57,7 +58,7 @@ def check_every_candidate(case):
 
 @pytest.mark.parametrize("name", CASES if EVERYTHING else FEW)
 def test_named_cases(name):
-    (check_every_candidate if EVERYTHING else check)(CASES[name])
+    (check_every_candidate if EVERYTHING and not ONE else check)(CASES[name])
 
 
 @pytest.mark.skipif(not EVERYTHING, reason="is slow in the interpreter")

@@ -1,12 +1,12 @@
 """From GPU programs to the candidates that the dispatcher chooses among, for primitives that are bound by memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from dnnkit.backends.gpu import cost, launch
-from dnnkit.backends.gpu.card import card_of
+from dnnkit.backends.gpu.card import Card, card_of
 from dnnkit.backends.gpu.program import Program
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate, Kernel, Problem
@@ -32,7 +32,11 @@ def prepared(problem: Problem, settings: Settings, variant: Variant) -> list[lau
     return [launch.prepare(program, card, call=call, debug=settings.debug) for program in variant.programs()]
 
 
-def as_candidate(problem: Problem, settings: Settings, variant: Variant) -> Candidate:
+def candidates(variants: Callable[[Any, Card], Iterable[Variant]], problem: Problem, settings: Settings) -> list[Candidate]:
+    return [_candidate(problem, settings, each) for each in variants(problem, card_of(problem.out.device))]
+
+
+def _candidate(problem: Problem, settings: Settings, variant: Variant) -> Candidate:
     size = variant.workspace_bytes
 
     def build() -> Kernel:

@@ -14,8 +14,8 @@ from dnnkit.backends.gpu.program import Program
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.activation.problem import ActivationProblem
-from dnnkit.ops.gpu_candidates import Variant, as_candidate
-from dnnkit.ops.gpu_candidates import why_not as why_not
+from dnnkit.ops.gpu_candidates import Variant
+from dnnkit.ops import gpu_candidates
 
 
 class Numbers(NamedTuple):
@@ -25,15 +25,14 @@ class Numbers(NamedTuple):
     has_flats: Any
 
 
-def candidates(problem: ActivationProblem, settings: Settings) -> list[Candidate]:
-    return [as_candidate(problem, settings, each) for each in variants(problem, card_of(problem.out.device))]
-
-
 def variants(problem: ActivationProblem, card: Card) -> list[Variant]:
     return [
         Variant(str(tiling), 1 + rank / 100, functools.partial(_programs, problem, card, tiling))
         for rank, tiling in enumerate(elementwise.TILINGS)
     ]
+
+
+why_not, candidates = gpu_candidates.why_not, functools.partial(gpu_candidates.candidates, variants)
 
 
 def _programs(problem: ActivationProblem, card: Card, tiling: elementwise.Tiling) -> list[Program]:
