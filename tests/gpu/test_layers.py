@@ -13,6 +13,7 @@ from dnnkit.core.arrays import to_numpy
 from dnnkit.dispatch.choose import survey
 from dnnkit.dispatch.primitive import PRIMITIVES, Primitive
 from tests import layer_cases, layer_pitfalls
+from tests.gpu.cross_compile_layers import CASES
 from tests.gpu.device import HAS_CARD, place
 
 pytestmark = pytest.mark.gpu
@@ -20,14 +21,6 @@ pytestmark = pytest.mark.gpu
 EVERYTHING = HAS_CARD or os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
 ONE = bool(os.environ.get("ONE"))
 
-_TABLES = {
-    "pool": layer_cases.POOLS,
-    "softmax": layer_cases.SOFTMAXES,
-    "activate": layer_cases.ACTIVATES,
-    "lrn": layer_cases.LRNS,
-    "dropout": layer_cases.DROPOUTS,
-}
-CASES = {f"{table}-{name}": case for table, cases in _TABLES.items() for name, case in cases.items()}
 FEW = (
     *("activate-silu_bfloat16", "activate-silu_into_planar", "activate-in_place"),
     *("dropout-philox_across_a_carry", "dropout-philox_whole_vectors_planar", "dropout-xorwow_far_ahead"),

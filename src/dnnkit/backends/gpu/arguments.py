@@ -6,7 +6,7 @@ because a size happens to be 1 or a multiple of 16.
 
 A tuple that mixes tuples with other arguments must end in a constant. Otherwise Triton 3.6 forgets the constants of
 the inner tuples on entering a loop, and reads them as None.
-Assigning a tuple to a variable turns its constants into tensors.
+Assigning a tuple to a variable turns its constants into tensors. `len` fails on a tuple with None or a string within.
 """
 
 from collections.abc import Callable, Iterator

@@ -45,7 +45,8 @@ class Lanes(NamedTuple):
 
 
 class Patch(NamedTuple):
-    start: Any  # or None for mere numbering, where a load gives the offsets
+    start: Any
+    stored: Any  # if not, it is a mere numbering, and a load gives the offsets
     passive_steps: Any
     steps: Any
     ends: Any
@@ -144,13 +145,14 @@ class Blocks:
         return self._patch(Pointer(slot, spec.dtype, spec.aligned), passive, steps, reaches, run)
 
     def numbering(self, steps: Sequence[int], reaches: Sequence[Reach]) -> Patch:
-        return self._patch(None, [0], steps, reaches, 1)
+        return self._patch(0, [0], steps, reaches, 1)
 
     def _patch(self, start: Any, passive: Sequence[int], steps: Sequence[int], reaches: Sequence[Reach], run: int) -> Patch:
         *outer, last = (reach.cells for reach in reaches)
         runs, vector = sorted({cell // run * run for cell in last}), run * self.width
         return Patch(
             start=start,
+            stored=isinstance(start, Pointer),
             passive_steps=tuple(nest.step_of(step, vector, self.grid) for step in passive),
             steps=tuple(nest.step_of(step, vector, self.grid) for step in steps),
             ends=tuple(self.grid.integer(max(reach.end, 0)) for reach in reaches),

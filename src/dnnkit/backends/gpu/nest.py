@@ -25,7 +25,8 @@ class Nest(NamedTuple):
 
 
 class Matrix(NamedTuple):
-    start: Any  # or None for mere numbering, where a load gives the offsets
+    start: Any
+    stored: Any  # if not, it is a mere numbering, and a load gives the offsets
     row_steps: Any  # one for each loop of the nest, or just one if its offsets rise evenly
     column_steps: Any
     vector: Any  # the neighbours in memory that one instruction may move
@@ -68,9 +69,9 @@ def matrix_of(
         strides = [loop.strides[column] for loop in loops] if len(joined) > 1 else [loop.strides[0] for loop in joined]
         return tuple(step_of(stride, vector, grid) for stride in strides or [0])
 
-    start = Pointer(slot, spec.dtype, spec.aligned) if spec else None
+    start = Pointer(slot, spec.dtype, spec.aligned) if spec else 0
     plain = vector > 1 or (nearest[inner] == 1 and len(own[inner]) == 1) or nearest[inner] == math.inf
-    return Matrix(start, steps(rows, own[0]), steps(columns, own[1]), vector, not inner, plain)
+    return Matrix(start, spec is not None, steps(rows, own[0]), steps(columns, own[1]), vector, not inner, plain)
 
 
 @triton.jit
@@ -107,7 +108,7 @@ def load(
 ) -> tl.tensor:
     """A tile, with `other` where `mask` is false. POLICY is the cache's."""
     offsets, mask = tl.broadcast(offsets, mask)
-    if matrix.start is None:
+    if not matrix.stored:
         tile = offsets
     elif matrix.plain:
         tile = tl.load(matrix.start + offsets, mask=mask, other=other, eviction_policy=POLICY)

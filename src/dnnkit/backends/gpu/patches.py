@@ -59,7 +59,7 @@ def load(patch: Patch, place: tl.tuple, other: tl.tensor = 0) -> tl.tuple:
     for first in tl.static_range(0, len(masks), ROW):
         row: tl.tuple = ()
         for run in tl.static_range(first, first + ROW):
-            if patch.start is None:
+            if not patch.stored:
                 row += (tl.where(masks[run], addresses[run], other),)
             else:
                 row += _apart(tl.load(addresses[run], mask=masks[run], other=other), patch.RUN)
@@ -92,7 +92,7 @@ def _runs(patch: Patch, place: tl.tuple) -> tl.tuple:
     corner = 0
     for axis in tl.static_range(len(blocks)):
         corner += blocks[axis] * patch.advances[axis] * patch.steps[axis]
-    if patch.start is not None:
+    if patch.stored:
         for loop in tl.static_range(len(passive)):
             corner += passive[loop] * patch.passive_steps[loop]
         corner += patch.start

@@ -127,7 +127,8 @@ def _combine(grid: Grid, rows: Nest, parts: Parts, results: Results, method: Met
     state = reductions.of_cell(nothing, tl.full(nothing.shape, -1, parts.indices.dtype.element_ty), method)
     for done in range(0, parts.count, AT_ONCE):
         part = done + tl.arange(0, AT_ONCE)[None, :]
-        (values, indices), mask = _states(parts, rows, program * parts.count + part), live & (part < parts.count)
+        values, indices = _states(parts, rows, program * parts.count + part)
+        mask = live & (part < parts.count)
         value, index = tl.load(values, mask=mask, other=method.outside), tl.load(indices, mask=mask, other=-1)
         state = reductions.combined(state, reductions.of_cell(value, index, method), method)
     _store(results, rows, row, live, reductions.reduced(state, method, 1))
