@@ -29,8 +29,8 @@ class Form(NamedTuple):
 
 def contender(workload: RecipeWorkload, arrays: Arrays, variant: str, prepare: Callable[..., Function]) -> Contender:
     """`prepare` turns the function into the one to call."""
-    if workload.blends or not workload.options.get("propagate_nan", True) or workload.options.get("from_output"):
-        raise Unsupported("is raced only without --blend, --no-propagate-nan and --from-output")
+    if workload.blends or not workload.options.get("propagate_nan", True):
+        raise Unsupported("is raced only without --blend and --no-propagate-nan")
     if workload.device.kind == "cpu":
         prepare_cpu()
     tensors = {name: shared(array) for name, array in arrays.items() if name != "out"}
@@ -101,16 +101,16 @@ def _softmax(workload: RecipeWorkload, tensors: Arrays) -> Form:
     return Form(softmax)
 
 
-def _activations(activation: Activation) -> dict[str, tuple[Function, Function | None]]:
-    """Each with its gradient from dy and x, if PyTorch has one."""
+def _activations(activation: Activation) -> dict[str, tuple[Function, Function]]:
+    """Each with its gradient from dy and x."""
     a, b = activation.alpha, activation.beta
     low, high = (a, b) if activation.name == "clip" else (0, a)
     clip = lambda x: functional.hardtanh(x, low, high), lambda dy, x: aten.hardtanh_backward(dy, x, low, high)
-    forms: dict[str, tuple[Function, Function | None]] = {
+    forms: dict[str, tuple[Function, Function]] = {
         "relu": (torch.relu, lambda dy, x: aten.threshold_backward(dy, x, 0)),
-        "sigmoid": (torch.sigmoid, None),
+        "sigmoid": (torch.sigmoid, lambda dy, x: aten.sigmoid_backward(dy, torch.sigmoid(x))),
         "softplus": (functional.softplus, lambda dy, x: aten.softplus_backward(dy, x, 1, 20)),
-        "abs": (torch.abs, None),
+        "abs": (torch.abs, lambda dy, x: dy * torch.sign(x)),
         "gelu": (functional.gelu, aten.gelu_backward.default),
         "gelu_tanh": (
             functools.partial(functional.gelu, approximate="tanh"),
@@ -126,10 +126,17 @@ def _activations(activation: Activation) -> dict[str, tuple[Function, Function |
     }
     if activation in (Activation("tanh"), Activation("hardsigmoid")):
         forms |= {
-            "tanh": (torch.tanh, None),
+            "tanh": (torch.tanh, lambda dy, x: aten.tanh_backward(dy, torch.tanh(x))),
             "hardsigmoid": (functional.hardsigmoid, aten.hardsigmoid_backward.default),
         }
     return forms
+
+
+_FROM_OUTPUT: dict[str, Function] = {
+    "relu": lambda dy, y: aten.threshold_backward(dy, y, 0),
+    "sigmoid": aten.sigmoid_backward.default,
+    "tanh": aten.tanh_backward.default,
+}
 
 
 def _activation(workload: RecipeWorkload, tensors: Arrays) -> Form:
@@ -137,7 +144,11 @@ def _activation(workload: RecipeWorkload, tensors: Arrays) -> Form:
     if activation.name not in (forms := _activations(activation)):
         raise Unsupported(f"has no operator for {activation}")
     forward, backward = forms[activation.name]
-    return Form(forward) if workload.problem.dy is None else Form(backward or forward, differentiated=not backward)
+    if workload.problem.from_output:
+        if activation.name not in _FROM_OUTPUT:
+            raise Unsupported(f"has no gradient of {activation} from its output")
+        return Form(_FROM_OUTPUT[activation.name])
+    return Form(forward if workload.problem.dy is None else backward)
 
 
 def _lrn(workload: RecipeWorkload, tensors: Arrays) -> Form:

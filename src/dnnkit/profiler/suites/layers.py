@@ -38,4 +38,5 @@ ENTRIES = (
     Entry("max_pool.3x3s2.indices", "max_pool", _IMAGE, _HALVING | {"return_indices": True}),
     Entry("dropout.xorwow", "dropout", _IMAGE, {"generator": "xorwow"}),
     *(each._replace(name=f"{each.name}.backward", primitive=f"{each.primitive}_backward") for each in _FORWARD),
+    Entry("tanh.backward.from_output", "activate_backward", _IMAGE, {"activation": "tanh", "from_output": True}),
 )
