@@ -55,6 +55,10 @@ def test_several_blocks_groups_and_segments(case):
     check_variants(case, one_of_each_kind)
 
 
+def test_inputs_stored_by_columns_are_read_in_place():
+    check(BASE.but(a=(101, 530), b=(530, 83), a_layout="transposed", packed=True))
+
+
 @settings(max_examples=settings.default.max_examples // 10)
 @given(random_cases())
 def test_random_cases(case):

@@ -106,6 +106,8 @@ def test_inference_takes_no_more_workspace_for_a_longer_sequence():
 
     assert workspace(10**3, layers=3) == workspace(10**7, layers=3)
     assert workspace(10**3, bidirectional=True) == workspace(10**7, bidirectional=True)
+    short, long = (workspace(steps, layers=2, bidirectional=True) for steps in (10**3, 10**3 + 1))
+    assert 0 < long - short <= ODD.batch * (2 * ODD.hidden * 4 + 3 * 64)  # a step between the layers, with padding
 
 
 def test_a_workspace_limit_shortens_the_stretches():

@@ -175,12 +175,12 @@ class Stream(NamedTuple):
 
 
 class Lookahead:
-    """Fetches some streams at an even pace, a line of each in every turn of a loop, while the tiles multiply.
+    """Fetches two streams at an even pace, a line of each in every turn of a loop, while the tiles multiply.
 
     Otherwise the first tile to meet some data would wait for it, and the others leave the memory idle.
     """
 
-    def __init__(self, b: Builder, streams: Sequence[Stream], turns: Value) -> None:
+    def __init__(self, b: Builder, streams: tuple[Stream, Stream], turns: Value) -> None:
         self._b = b
         self._streams = [(b.variable(start), (turns + nbytes - 1) // turns) for start, nbytes in streams]
 

@@ -1,6 +1,6 @@
 """Some rows of inputs times a panel of packed weights: the one routine that multiplies, for matmul and for RNNs.
 
-The rows go through convolution's register tile a few at a time, while the next panel is fetched. The multipliers bound
+The rows go through convolution's register tile a few at a time, while what comes next is fetched. The multipliers bound
 its speed, or with very few rows the cache that holds the weights. Each sum runs over the terms in order, whatever the
 tile, so a row's result does not depend on the rows beside it.
 """
@@ -10,19 +10,20 @@ from typing import NamedTuple
 
 from dnnkit.backends.cpu import code, floats
 from dnnkit.backends.cpu.builder import Builder, Module
-from dnnkit.backends.cpu.gemm_tile import BroadcastTile, Lookahead, Stream, most_rows, operand_type, tile_count
+from dnnkit.backends.cpu.gemm_tile import BroadcastTile, most_rows, operand_type, tile_count
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.values import I64, POINTER, VOID, Index, Value
-from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.core.dtypes import BFLOAT16, DType
 from dnnkit.core.integers import ceil_div, even_share, round_up
+from dnnkit.ops.matmul.cpu.fetching import Fetcher
 
 LONGEST_SEGMENT = 512  # terms of a sum; a panel of so many stays in the core's cache
 WIDEST = 16  # lanes
 
 _INDEPENDENT_SUMS = 8  # that keep two multipliers busy
+_TURN, _MOST_LINES = 8, 12  # the steps between fetches, and the lines of one
 
 
 class Block(NamedTuple):
@@ -32,8 +33,8 @@ class Block(NamedTuple):
     panel: Value
     earlier: Value
     sums: Value
-    next_panel: Value
-    soon: Value  # a few lines for each row that the caller will touch next
+    soon: Value  # a list of the regions to fetch meanwhile
+    soon_lines: Index
     rows: Index
     terms: Index
     panels: Index  # that exist, from `panel` on
@@ -42,11 +43,9 @@ class Block(NamedTuple):
     input_step: Index  # from the inputs of one step of the tile to those of the next
     earlier_pitch: Index
     sum_pitch: Index
-    soon_pitch: Index
-    soon_step: Index
 
 
-_POINTERS = Block._fields.index("rows")
+_POINTERS = Block._fields.index("soon_lines")
 
 
 class Blocking(NamedTuple):
@@ -78,6 +77,11 @@ class Blocking(NamedTuple):
     def span(self) -> int:
         """The columns of a tile."""
         return self.abreast * self.width
+
+    @property
+    def fetches(self) -> bool:
+        """With very few rows the loads run ahead as far as the memory lets them, and need no help."""
+        return self.rows > 3
 
     @property
     def term_bytes(self) -> int:
@@ -113,9 +117,8 @@ class Blocking(NamedTuple):
         """The tiles are as even in height as they can be."""
         rows, steps = b.index(block.rows), tile_count(b.index(block.terms), self.tile.step_inputs)
         tiles, first = tile_count(rows, self.rows), b.variable(0)
-        turns = b.at_least(tiles * steps, 1)
-        fetched = b.at_most(b.index(block.terms * self.term_bytes), turns * CACHE_LINE)
-        ahead = Lookahead(b, [Stream(block.next_panel, fetched)] * (self.abreast == 1), turns)
+        turns = b.at_least(tiles * tile_count(steps, _TURN), 1)
+        ahead = Fetcher(b, block.soon, b.at_most((turns + block.soon_lines - 1) // turns, _MOST_LINES))
         with b.loop(tiles) as done:
             height = (rows - first.get() + (tiles - done - 1)) // (tiles - done)
             for each in range(1, self.rows + 1):
@@ -123,21 +126,26 @@ class Blocking(NamedTuple):
                     self._tile(b, block, [first.get() + row for row in range(each)], steps, ahead)
             first.set(first.get() + height)
 
-    def _tile(self, b: Builder, block: Block, rows: list[Value], steps: Value, ahead: Lookahead) -> None:
+    def _steps(self, b: Builder, steps: Value, ahead: Fetcher) -> Iterator[Value]:
+        if not self.fetches:
+            with b.loop(steps) as step:
+                yield step
+            return
+        with b.loop(steps, _TURN) as first:
+            ahead.turn()
+            with b.loop(b.at_most(steps - first, _TURN)) as step:
+                yield first + step
+
+    def _tile(self, b: Builder, block: Block, rows: list[Value], steps: Value, ahead: Fetcher) -> None:
         type, vectors = floats.sum_type(b, self.operand), self.abreast * self.vectors
-        for row in rows:
-            for line in range(min(vectors, 4)):
-                b.prefetch(block.soon + (row * block.soon_pitch + line * block.soon_step))
         inputs = [block.inputs + row * block.input_pitch for row in rows]
         last = b.index(block.panels - 1)  # A panel that is missing repeats it.
         panels = [block.panel + b.at_most(last, index) * block.panel_bytes for index in range(self.abreast)]
         sums = [self.tile.start(b, [b.constant(type, 0)] * vectors) for _ in rows]
-        with b.loop(steps) as step:
+        for step in self._steps(b, steps, ahead):
             offset = step * (self.term_bytes * self.tile.step_inputs)
             weights = [each for panel in panels for each in self._weights(b, panel + offset)]
             self.tile.multiply(b, sums, [each + step * block.input_step for each in inputs], weights)
-            if len(rows) > 1:
-                ahead.fetch()
         for row, own in zip(rows, sums):
             earlier, target = block.earlier + row * block.earlier_pitch, block.sums + row * block.sum_pitch
             for vector, total in enumerate(self.tile.finish(b, own)):

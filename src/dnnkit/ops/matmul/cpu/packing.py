@@ -36,7 +36,7 @@ class PackKernel(NamedTuple):
                 place = task % b.argument("panels") * width + within
                 section, first = place // WIDEST % sections, place // WIDEST // sections * WIDEST + place % WIDEST
                 start = matrix + (section * count + first) * column_stride
-                source = Columns(start, count - first, b.argument("terms"), column_stride, b.argument("term_stride"))
+                source = Columns(start, count - first, b.word(2), column_stride, b.argument("term_stride"))
                 panel = b.array(1) + (task * b.argument("panel_bytes") + within * column_bytes)
                 self.writer.write(b, source, panel, strip, width * self.writer.stored.size)
         return b.module
@@ -91,16 +91,17 @@ class Packing(NamedTuple):
         return math.prod(loop.size for loop in self.batch) * self.panels
 
     def packer(self, settings: Settings) -> "Packer":
-        names = "width terms columns term_stride column_stride sections offset panels panel_bytes"
+        names = "width columns term_stride column_stride sections offset panels panel_bytes"
         arguments = {name: getattr(self, name) for name in names.split()} | batch_arguments(self.batch)
         arguments["strip"] = self.width if self.sections == 1 else math.gcd(self.width, WIDEST)
         work = Work(PackKernel(self.target, self.writer, len(self.batch)), self._tasks, arguments, {})
-        launch = Launch(work, 2, threads_for(self.cycles), settings)
-        return Packer(launch.run, self.nbytes, repr((self, settings.flush_subnormals)))
+        launch = Launch(work, 3, threads_for(self.cycles), settings)
+        return Packer(launch.run, self.terms, self.nbytes, repr((self, settings.flush_subnormals)))
 
 
 class Packer(NamedTuple):
-    launch: Callable[..., None]
+    launch: Callable[..., None]  # takes 0, the matrix, the panels, and the terms, which may be under the plan's
+    terms: int
     nbytes: int
     key: str  # a string keeps its hash
 
@@ -108,10 +109,10 @@ class Packer(NamedTuple):
         """Their address. Weights that may have changed since the last call are packed anew, into `room`."""
         if type(weights) is Packed:
             return weights.form(self.key, self._kept).address
-        self.launch(0, address, room)
+        self.launch(0, address, room, self.terms)
         return room
 
     def _kept(self, snapshot: Any) -> memory.Block:
         block = memory.Block(self.nbytes)
-        self.launch(0, *addresses([snapshot]), block.address)
+        self.launch(0, *addresses([snapshot]), block.address, self.terms)
         return block

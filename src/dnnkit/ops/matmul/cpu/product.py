@@ -7,6 +7,7 @@ from functools import cached_property
 from dnnkit.backends.cpu import targets
 from dnnkit.backends.cpu.launch import Launch, Work
 from dnnkit.backends.cpu.memory import odd_lines
+from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.core.dtypes import DType
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.loops import Loop
@@ -15,7 +16,7 @@ from dnnkit.ops.matmul.cpu.batches import batch_arguments
 from dnnkit.ops.matmul.cpu.blocking import WIDEST, Blocking, blockings, segment_of
 from dnnkit.ops.matmul.cpu.ends import Ends, is_dense
 from dnnkit.ops.matmul.cpu.packing import Packing
-from dnnkit.ops.matmul.cpu.tiled import TERMS, Tiled
+from dnnkit.ops.matmul.cpu.tiled import BY_COLUMNS_BYTES, TERMS, Tiled
 from dnnkit.ops.matmul.problem import OUT, A, B, MatmulProblem
 
 _TASKS_A_THREAD = 4
@@ -54,8 +55,11 @@ class Product:
         if is_dense(terms, A, a):
             has_whole_steps = self.blocking.tile.step_inputs == 1 or terms.size % 2 == 0
             reading = "in place" if a == operand and has_whole_steps else "copied"
-        else:
-            reading = "transposed" if is_dense(rows, A, a) else "gathered"
+        elif not is_dense(rows, A, a):
+            reading = "gathered"
+        else:  # A stride of many lines, a power of two, would use only a few sets of the cache.
+            is_ready = a == operand == a.accumulator and terms.strides[A] % (4 * CACHE_LINE) and not self.on_the_fly
+            reading = "by columns" if is_ready else "transposed"
         writer = self.packing.writer if self.on_the_fly else None
         return Tiled(self.blocking, a, reading, writer, Ends.of(self.problem, columns), len(batch))
 
@@ -69,6 +73,8 @@ class Product:
         blocking, rows = self.blocking, max(self.problem.matrices.rows.size, 1)
         room = blocking.target.cache_bytes // (2 if self.on_the_fly else 4)
         fitting = min(max(room // (self._segment * blocking.operand.size), 48), _MOST_ROWS)
+        if self._kernel.reading == "by columns":
+            return min(BY_COLUMNS_BYTES // blocking.operand.size, rows)
         return min(round_up(even_share(rows, fitting), blocking.rows), rows)
 
     @cached_property
@@ -101,7 +107,7 @@ class Product:
         scratch = {"bias": blocking.span * size, "sums": (widest if waits else 1) * height * blocking.span * size}
         transposed = kernel.reading == "transposed"
         pitch = odd_lines(round_up(height, WIDEST) * size if transposed else segment * blocking.operand.size)
-        if kernel.reading != "in place":
+        if kernel.reading not in ("in place", "by columns"):
             scratch["inputs"] = pitch * (segment // blocking.tile.step_inputs if transposed else height)
         panel_bytes = segment * blocking.term_bytes if self.on_the_fly else self.packing.panel_bytes
         if self.on_the_fly:

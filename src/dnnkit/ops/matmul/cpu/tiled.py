@@ -1,7 +1,7 @@
 """The general product. A task is a block of rows and a group of panels, and takes the sums a segment at a time.
 
 A segment of the block's inputs stays in the core's cache while the panels pass by, so the multipliers bound its speed.
-Inputs are read where they lie if they have the operand's type and their terms are side by side, and otherwise staged.
+Inputs of the operand's type are read where they lie, by rows or by columns. The others are staged.
 """
 
 from typing import NamedTuple
@@ -11,14 +11,17 @@ from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.runs import Run, spans
 from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.core.dtypes import DType
 from dnnkit.ops.matmul.cpu.batches import batch_start
 from dnnkit.ops.matmul.cpu.blocking import Block, Blocking
 from dnnkit.ops.matmul.cpu.ends import Ends
+from dnnkit.ops.matmul.cpu.fetching import Region, listed
 from dnnkit.ops.matmul.cpu.panels import Columns, PanelWriter
 from dnnkit.ops.matmul.problem import OUT, A, B
 
 ROWS, TERMS = OUT + 1, OUT + 2  # the words that follow the arrays, since an RNN's change with its lengths
+BY_COLUMNS_BYTES = 384  # of one term, in a block whose inputs are stored by columns and read in place
 
 
 class _Inputs(NamedTuple):
@@ -38,7 +41,7 @@ class _Task(NamedTuple):
 class Tiled(NamedTuple):
     blocking: Blocking
     a: DType
-    reading: str  # of the inputs: "in place", "copied", "gathered" or "transposed"
+    reading: str  # of the inputs: "in place", "by columns", "copied", "gathered" or "transposed"
     on_the_fly: PanelWriter | None  # for weights that are packed a segment of a panel at a time, as they are needed
     ends: Ends
     loops: int
@@ -70,6 +73,8 @@ class Tiled(NamedTuple):
         step_bytes = operand.accumulator.size
         if self.reading == "in place":
             return _Inputs(a, b.argument("a.row"), step_bytes)
+        if self.reading == "by columns":
+            return _Inputs(a, operand.size, b.argument("a.term"))
         staged, pitch = b.scratch("inputs"), b.argument("staged_pitch")
         with b.when_changed(key):
             if self.reading == "transposed":
@@ -101,14 +106,19 @@ class Tiled(NamedTuple):
         with b.when(is_first):
             ends.start(b, b.scratch("bias"), first, count, blocking.span)
         panel, next_panel = self._weights(b, task, column, count, first_term, terms)
-        touches_out = in_place | is_last
+        regions = [Region.run(next_panel, terms * blocking.term_bytes)] * (self.on_the_fly is None)
+        out_bytes, touched = blocking.span * ends.out.size, b.select(in_place | is_last, task.rows, 0)
+        regions += [Region(out + (out_bytes + line), out_pitch, touched) for line in range(0, out_bytes, CACHE_LINE)]
+        if self.reading == "by columns":
+            regions += self._next_inputs(b, task, inputs, column, terms)
+        soon, soon_lines = listed(b, regions * blocking.fetches)
         block = Block(
             inputs=inputs.start,
             panel=panel,
             earlier=b.select(is_first, b.scratch("bias"), sums),
             sums=sums,
-            next_panel=next_panel,
-            soon=b.select(touches_out, out, sums),
+            soon=soon,
+            soon_lines=soon_lines,
             rows=task.rows,
             terms=terms,
             panels=(count + (blocking.width - 1)) // blocking.width,
@@ -117,12 +127,19 @@ class Tiled(NamedTuple):
             input_step=inputs.step,
             earlier_pitch=b.select(is_first, 0, pitch),
             sum_pitch=pitch,
-            soon_pitch=b.select(touches_out, out_pitch, pitch),
-            soon_step=blocking.lanes * b.select(touches_out, ends.out.size, size),
         )
         blocking.multiply(b, block)
         with b.when(is_last if ends.changes_sums else is_last & ~in_place), b.loop(task.rows) as row:
             ends.finish(b, sums + row * pitch, out + row * out_pitch, count)
+
+    def _next_inputs(self, b: KernelBuilder, task: _Task, inputs: _Inputs, column: Value, terms: Value) -> list[Region]:
+        """Each panel fetches the inputs of its share of the next segment's terms."""
+        share = terms * self.blocking.span // task.columns + 1
+        start = inputs.start + (terms + column // self.blocking.span * share) * inputs.step
+        return [
+            Region(start + line, inputs.step, b.select(task.rows * self.a.size + (CACHE_LINE - 1) > line, share, 0))
+            for line in range(0, BY_COLUMNS_BYTES + 1, CACHE_LINE)
+        ]
 
     def _weights(
         self, b: KernelBuilder, task: _Task, column: Value, count: Value, first_term: Value, terms: Value

@@ -32,6 +32,7 @@ class _Gradient(NamedTuple):
     b: Area
     out: Area
     rows: int
+    packer: Packer | None = None  # of b, once compiled
 
 
 class _Pass(NamedTuple):
@@ -63,7 +64,7 @@ class Backward(Driver):
         ]
         plain = [loop for loop, own in zip(self.loops, network.passes) if not own.w_hh.spec.packed]
         self._panels = take(1, max((sum(each.nbytes for each in loop.packings) for loop in plain), default=0))
-        self._input_panels = take(1, max((each.packed_bytes for each in self._spreads if each), default=0))
+        self._input_panels = take(1, max(job.packed_bytes for job, _ in self.jobs if isinstance(job, Product)))
 
     def _sections(self, first: int, count: int) -> tuple[Area, Any]:
         hidden, operand = self.problem.hidden, self.blocking.operand
@@ -84,7 +85,7 @@ class Backward(Driver):
                 (area, gradients), width = self._sections(section, count), weight.spec.shape[1]
                 out = matrix(count * hidden, width, width * dtype.size, dtype)
                 b = matrix(self._rows, width, inputs.pitch, self.sums)
-                product = cheapest(transposed(gradients), b, out, dtype, on_the_fly=True)
+                product = cheapest(transposed(gradients), b, out, dtype)
                 start = Area(weight.slot, first * hidden * out.strides[0], 0)
                 found.append(_Gradient(product, area, inputs, start, count * hidden))
         for vector, section, count in ((dw.b_ih, 0, gates), (dw.b_hh, recurrent, gates), (dw.peepholes, gates, 3)):
@@ -136,9 +137,13 @@ class Backward(Driver):
                 kept.previous,
                 kept.gates,
             ),
-            gradients=[each._replace(job=self.launch(each.job)) for each in self._sums[number]],
+            gradients=[self._compiled(each) for each in self._sums[number]],
             spread=self._spreader(number),
         )
+
+    def _compiled(self, gradient: _Gradient) -> _Gradient:
+        packer = gradient.job.packing.packer(self.settings) if gradient.a and gradient.job.packed_bytes else None
+        return gradient._replace(job=self.launch(gradient.job), packer=packer)
 
     def _spreader(self, number: int) -> Callable[[Call], None]:
         network, product, w_ih = self.problem, self._spreads[number], self.problem.passes[number].w_ih
@@ -177,7 +182,9 @@ class Backward(Driver):
         at, slot = call.at, self.problem.passes[own.number].w_hh.slot
         panels = [packer.panels(call.arrays[slot], at[slot], at[-1] + offset) for packer, offset in own.packers]
         own.reverse(call, *(each.at(at) for each in own.areas), *(panels * 2)[:2], self.problem.steps)
-        for multiply, a, b, out, rows in own.gradients:
-            first = a.at(at) if a else numpy_address(self._one)
-            multiply(call.scratch, first, b.at(at), 0, out.at(at), rows, call.schedule.whole.rows)
+        for multiply, a, b, out, rows, packer in own.gradients:
+            if packer:
+                packer.launch(0, b.at(at), self._input_panels.at(at), call.schedule.whole.rows)
+            operands = a.at(at) if a else numpy_address(self._one), (self._input_panels if packer else b).at(at)
+            multiply(call.scratch, *operands, 0, out.at(at), rows, call.schedule.whole.rows)
         own.spread(call)

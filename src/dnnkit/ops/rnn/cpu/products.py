@@ -17,12 +17,9 @@ def transposed(spec: ArraySpec) -> ArraySpec:
     return ArraySpec(spec.shape[::-1], spec.strides[::-1], spec.dtype, packed=spec.packed)
 
 
-def cheapest(
-    a: ArraySpec, b: ArraySpec, out: ArraySpec, dtype: DType, *, adds: bool = False, on_the_fly: bool | None = None
-) -> Product:
+def cheapest(a: ArraySpec, b: ArraySpec, out: ArraySpec, dtype: DType, *, adds: bool = False) -> Product:
     """out = a @ b, or with `adds` out += a @ b, at the precision of `dtype`."""
-    every = products(_problem(a, b, out, adds), dtype)
-    return min((each for each in every if on_the_fly in (None, each.on_the_fly)), key=lambda each: each.cycles)
+    return min(products(_problem(a, b, out, adds), dtype), key=lambda each: each.cycles)
 
 
 def column_sums(spec: ArraySpec, dtype: DType) -> RowProduct:

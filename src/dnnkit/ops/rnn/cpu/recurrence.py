@@ -75,25 +75,32 @@ class Recurrence(NamedTuple):
         gates = range(sum(PARTS[self.cell][:part]), sum(PARTS[self.cell][: part + 1]))
         pitch, gate_stride = b.argument("projected_pitch"), b.argument("gate_stride")
         projected = [at.projected + (rows.first * pitch + gate * gate_stride) for gate in gates]
-        soon = Soon(projected[0], pitch, gate_stride if len(gates) > 1 else b.target.vector_bytes)
+
+        def lines(spot: Spot) -> list[tuple[Value, Index]]:
+            found = [spot.line(each, pitch="projected_pitch") for each in projected]
+            if self.training:
+                found += [spot.line(at.previous, rows.first), *spot.kept_lines(self.cell, at.gates, rows)]
+            return [*found, spot.line(at.outputs, rows.first, "output_pitch")]
+
         factors, panels = (_factors(b, at, RESET), at.later_panels) if part else (_factors(b, at, parity), at.panels)
-        unit.multiply(part, len(gates), factors, b.argument("pitch"), rows.live, panels, soon, back)
+        unit.multiply(part, len(gates), factors, b.argument("pitch"), rows.live, panels, Soon(rows.live, lines), back)
         with b.loop(unit.count, unit.type.lanes) as within:
             for spot in unit.spots(rows.live, within):
                 of_x, of_h = [spot.load(each, pitch="projected_pitch") for each in projected], spot.sums(len(gates))
                 of_x, of_h = (
-                    [total + spot.load(at.vectors, biases + gate) for gate, total in zip(gates, totals)]
+                    [total + spot.shared(at.vectors, biases + gate) for gate, total in zip(gates, totals)]
                     for biases, totals in ((B_IH, of_x), (B_HH, of_h))
                 )
                 cell = _Cell(self, at, spot, rows, _factors(b, at, 1 - parity))
                 getattr(cell, "update" if part else self.cell)(of_x, of_h)
 
     def store_factor(self, spot: Spot, factors: Value, value: Value) -> None:
-        (b, unit, rank, within), operand, lanes = spot, self.blocking.operand, self.blocking.lanes
-        if self.blocking.tile.step_inputs > 1:  # A pair of terms may reach past the last hidden unit.
-            left = b.broadcast(b.convert(unit.count - within, I32), lanes)
-            value = b.select(lane_numbers(b, I32.times(lanes)) < left, value, 0)
-        floats.store(b, operand, value, factors + (rank * b.argument("pitch") + (unit.first + within) * operand.size))
+        b, operand, lanes = spot.b, self.blocking.operand, self.blocking.lanes
+        for part, rank in zip(spot.parts(value), spot.ranks):
+            if self.blocking.tile.step_inputs > 1:  # A pair of terms may reach past the last hidden unit.
+                left = b.broadcast(b.convert(spot.unit.count - spot.within, I32), lanes)
+                part = b.select(lane_numbers(b, I32.times(lanes)) < left, part, 0)
+            floats.store(b, operand, part, factors + (rank * b.argument("pitch") + spot.hidden * operand.size))
 
 
 class _Cell:
@@ -101,7 +108,7 @@ class _Cell:
 
     def __init__(self, kernel: Recurrence, at: Arrays, spot: Spot, rows: StepRows, next_factors: Value) -> None:
         self._b, self._kernel, self._at, self._spot = spot.b, kernel, at, spot
-        self._rows, self._row, self._next_factors = rows, rows.first + spot.rank, next_factors
+        self._rows, self._next_factors = rows, next_factors
 
     def relu(self, of_x: list[Value], of_h: list[Value]) -> None:
         self._keep(0, h := self._b.at_least(of_x[0] + of_h[0], 0))
@@ -115,7 +122,7 @@ class _Cell:
         b, spot, at, totals = self._b, self._spot, self._at, [x + h for x, h in zip(of_x, of_h)]
 
         def gate(total: Value, peephole: int, c: Value) -> Value:
-            return sigmoid(b, b.fma(spot.load(at.vectors, PEEPHOLES + peephole), c, total) if peeks else total)
+            return sigmoid(b, b.fma(spot.shared(at.vectors, PEEPHOLES + peephole), c, total) if peeks else total)
 
         old_c = spot.load(at.c)
         i, f, g = gate(totals[0], 0, old_c), gate(totals[1], 1, old_c), tanh(b, totals[2])
@@ -141,7 +148,7 @@ class _Cell:
         spot.store(z, at.c)
         self._keep(0, r, z)
         if self._kernel.training:
-            spot.store(reset, at.reset, self._row)
+            spot.store(reset, at.reset, self._rows.first)
 
     def update(self, of_x: list[Value], of_h: list[Value]) -> None:
         self._keep(2, n := tanh(self._b, of_x[0] + of_h[0]))
@@ -153,15 +160,15 @@ class _Cell:
     def _finish(self, h: Value) -> None:
         spot, at = self._spot, self._at
         if self._kernel.training:
-            spot.store(spot.load(at.h), at.previous, self._row)
+            spot.store(spot.load(at.h), at.previous, self._rows.first)
         spot.store(h, at.h)
-        spot.store(h, at.outputs, self._row, "output_pitch")
+        spot.store(h, at.outputs, self._rows.first, "output_pitch")
         self._kernel.store_factor(spot, self._next_factors, h)
 
     def _keep(self, first: int, *values: Value) -> None:
         if self._kernel.training:
-            for value, address in zip(values, self._spot.kept(self._kernel.cell, self._at.gates, self._rows)[first:]):
-                self._b.store(value, address)
+            for value, addresses in zip(values, self._spot.kept(self._kernel.cell, self._at.gates, self._rows)[first:]):
+                self._spot.write(value, addresses)
 
 
 def _factors(b: KernelBuilder, at: Arrays, copy: Index) -> Value:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.runs import Run, Span, spans
-from dnnkit.backends.cpu.values import Operand, Value
+from dnnkit.backends.cpu.values import Index, Operand, Value
 from dnnkit.ops.matmul.cpu.blocking import Blocking
 from dnnkit.ops.rnn.cpu.schedule import StepRows, step_rows
 from dnnkit.ops.rnn.cpu.squashing import tanh
@@ -65,19 +65,19 @@ class Reversal(NamedTuple):
         return b.module
 
     def _step(self, b: KernelBuilder, at: Arrays, unit: Unit, rows: StepRows, later: StepRows, back: Value) -> None:
-        inputs, soon = self.gradients(b, at, later.first, recurrent_section(self.cell)), _dy(b, at, rows)
+        inputs, soon = self.gradients(b, at, later.first, recurrent_section(self.cell)), self._soon(b, at, rows)
         unit.multiply(0, 1, inputs, b.argument("gradient_pitch"), later.live, at.panels, soon, back)
         for span in spans(b, unit.count, unit.type.lanes):
             for spot in unit.spots(later.live, span.first):
                 spot.store(spot.load(at.dh) + spot.sums(1)[0], at.dh)
             for spot in unit.spots(rows.live, span.first):
-                dh = spot.load(at.dh) + spot.load(at.dy, rows.first + spot.rank, "output_pitch")
+                dh = spot.load(at.dh) + spot.load(at.dy, rows.first, "output_pitch")
                 cell = _Cell(self, at, spot, span, rows)
                 spot.store(getattr(cell, self.cell)(dh, *cell.kept()), at.dh)
 
     def _through_reset(self, b: KernelBuilder, at: Arrays, unit: Unit, rows: StepRows, back: Value) -> None:
         """The gradient of r * h takes a product with that of n, which every unit must have written."""
-        inputs, soon = self.gradients(b, at, rows.first, 2), _dy(b, at, rows)
+        inputs, soon = self.gradients(b, at, rows.first, 2), Soon(rows.live, lambda spot: [])
         unit.multiply(1, 1, inputs, b.argument("gradient_pitch"), rows.live, at.later_panels, soon, back)
         for span in spans(b, unit.count, unit.type.lanes):
             for spot in unit.spots(rows.live, span.first):
@@ -85,6 +85,16 @@ class Reversal(NamedTuple):
                 r = cell.kept()[0]
                 cell.write(0, dreset * cell.previous() * _bell(r))
                 spot.store(b.fma(dreset, r, spot.load(at.dh)), at.dh)
+
+    def _soon(self, b: KernelBuilder, at: Arrays, rows: StepRows) -> Soon:
+        def lines(spot: Spot) -> list[tuple[Value, Index]]:
+            found = [spot.line(at.dy, rows.first, "output_pitch"), *spot.kept_lines(self.cell, at.gates, rows)]
+            for section in range(SECTIONS[self.cell]):
+                start = self.gradients(b, at, rows.first + spot.ranks[0], section)
+                found.append((start + spot.hidden * self.blocking.operand.size, b.argument("gradient_pitch")))
+            return found + [spot.line(at.previous, rows.first)] * (self.cell in ("gru", "reset_first"))
+
+        return Soon(rows.live, lines)
 
     def gradients(self, b: KernelBuilder, at: Arrays, row: Value, section: int) -> Value:
         column = b.argument("hidden") * section
@@ -109,7 +119,7 @@ class _Cell:
         b, at, spot = self._b, self._at, self._spot
 
         def with_peephole(gate: int, gradient: Value, total: Value) -> Value:
-            return b.fma(spot.load(at.peepholes, gate), gradient, total) if peeks else total
+            return b.fma(spot.shared(at.peepholes, gate), gradient, total) if peeks else total
 
         c = b.fma(f, old_c, i * g)
         squashed = tanh(b, c)
@@ -139,24 +149,19 @@ class _Cell:
 
     def write(self, first: int, *gradients: Value) -> None:
         """The last section ends in zeros, since a pair of terms may reach past it."""
-        b, span, kernel, operand = self._b, self._span, self._kernel, self._kernel.blocking.operand
+        b, spot, span, operand = self._b, self._spot, self._span, self._kernel.blocking.operand
         for section, gradient in enumerate(gradients, first):
-            start = kernel.gradients(b, self._at, self._rows.first + self._spot.rank, section)
-            whole = span._replace(live=None) if section == SECTIONS[kernel.cell] - 1 else span
-            Run(start + self._spot.unit.first * operand.size, operand, operand.size).store(
-                b, whole, span.zeroed(b, gradient)
-            )
+            stored = span._replace(live=None) if section == SECTIONS[self._kernel.cell] - 1 else span
+            for part, rank in zip(spot.parts(gradient), spot.ranks):
+                start = self._kernel.gradients(b, self._at, self._rows.first + rank, section)
+                run = Run(start + spot.unit.first * operand.size, operand, operand.size)
+                run.store(b, stored, span.zeroed(b, part))
 
     def kept(self) -> list[Value]:
-        places = self._spot.kept(self._kernel.cell, self._at.gates, self._rows)
-        return [self._b.load(self._spot.unit.type, address) for address in places]
+        return list(map(self._spot.read, self._spot.kept(self._kernel.cell, self._at.gates, self._rows)))
 
     def previous(self) -> Value:
-        return self._spot.load(self._at.previous, self._rows.first + self._spot.rank)
-
-
-def _dy(b: KernelBuilder, at: Arrays, rows: StepRows) -> Soon:
-    return Soon(at.dy + rows.first * b.argument("output_pitch"), b.argument("output_pitch"), b.target.vector_bytes)
+        return self._spot.load(self._at.previous, self._rows.first)
 
 
 def _bell(sigmoid: Value) -> Value:

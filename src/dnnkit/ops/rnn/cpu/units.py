@@ -1,25 +1,28 @@
 """A unit of a step's work: some hidden units of some sequences, and their product with the recurrent weights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.values import Index, Operand, Value
+from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.ops.matmul.cpu.blocking import WIDEST, Block, Blocking
+from dnnkit.ops.matmul.cpu.fetching import Region, listed
 from dnnkit.ops.rnn.cpu.reserve import KEPT
 from dnnkit.ops.rnn.cpu.schedule import StepRows
 
 # The gates in each of a step's products with w_hh. Only one cell must finish a product before it can start another.
 PARTS = {"relu": (1,), "tanh": (1,), "lstm": (4,), "peephole_lstm": (4,), "gru": (3,), "reset_first": (2, 1)}
 
+_TOGETHER = 2  # sequences in a Spot
+
 
 class Soon(NamedTuple):
-    """What the gates will read of each row, from the first hidden unit on."""
+    """What the cells will touch, to be fetched while the product runs."""
 
-    start: Value
-    pitch: Index
-    step: Index
+    live: Value
+    lines: Callable[["Spot"], list[tuple[Value, Index]]]  # for one sequence, each with the distance to the next one's
 
 
 class Unit:
@@ -36,8 +39,10 @@ class Unit:
 
     def spots(self, live: Value, within: Value) -> Iterator["Spot"]:
         """A loop over those sequences."""
-        with self._b.loop(self.rows(live)) as row:
-            yield Spot(self._b, self, self.first_rank + row, within)
+        b, rows = self._b, self.rows(live)
+        together = min(self._blocking.rows, _TOGETHER)
+        with b.loop(rows, together) as row:
+            yield Spot(b, self, [self.first_rank + b.at_most(row + n, rows - 1) for n in range(together)], within)
 
     def multiply(
         self, part: int, sections: int, inputs: Value, pitch: Value, live: Value, panels: Value, soon: Soon, back: Value
@@ -58,14 +63,20 @@ class Unit:
                 start + b.select(back, -panel_bytes, panel_bytes),
             )
             sums, is_first = b.scratch("sums") + index * (blocking.width * self.size), first_term.equals(0)
-            hidden = self.first + index * blocking.width // sections
+            is_last = first_term + terms >= all_terms
+            next_panel = b.select(is_last, following, panel + terms * blocking.term_bytes)
+            regions = [Region.run(next_panel, terms * blocking.term_bytes)]
+            for line in range(0, blocking.span // sections * self.size, CACHE_LINE):
+                spot = Spot(b, self, [self.first_rank], index * blocking.width // sections + line // self.size)
+                regions += [Region(*each, b.select(is_last, self.rows(soon.live), 0)) for each in soon.lines(spot)]
+            fetched, lines = listed(b, regions * blocking.fetches)
             block = Block(
                 inputs=inputs + (self.first_rank * pitch + first_term * blocking.operand.size),
                 panel=panel,
                 earlier=b.select(is_first, b.scratch("zeros"), sums),
                 sums=sums,
-                next_panel=b.select(first_term + terms < all_terms, panel + terms * blocking.term_bytes, following),
-                soon=soon.start + (self.first_rank * soon.pitch + hidden * self.size),
+                soon=fetched,
+                soon_lines=lines,
                 rows=rows,
                 terms=terms,
                 panels=count - index,
@@ -74,43 +85,71 @@ class Unit:
                 input_step=self.size,
                 earlier_pitch=b.select(is_first, 0, b.argument("sum_pitch")),
                 sum_pitch=b.argument("sum_pitch"),
-                soon_pitch=soon.pitch,
-                soon_step=soon.step,
             )
             blocking.multiply(b, block)
 
 
 class Spot(NamedTuple):
-    """A vector of a unit's hidden units, of one sequence."""
+    """A vector of a unit's hidden units for each of a few sequences, joined into one wide value.
+
+    A cell is a long chain of operations, and several side by side hide each other's latency. A sequence may be among
+    them twice, so a value must not be stored and then updated again.
+    """
 
     b: KernelBuilder
     unit: Unit
-    rank: Value
+    ranks: list[Value]
     within: Value  # counted from the unit's first hidden unit
 
-    def address(self, rows: Value, row: Value | int | None = None, pitch: str = "pitch") -> Value:
-        """In its sequence's row, unless another is given. `pitch` names an argument."""
-        start = rows + (self.rank if row is None else row) * self.b.argument(pitch)
-        return start + (self.unit.first + self.within) * self.unit.size
+    @property
+    def hidden(self) -> Value:
+        return self.unit.first + self.within
 
-    def load(self, rows: Value, row: Value | int | None = None, pitch: str = "pitch") -> Value:
-        return self.b.load(self.unit.type, self.address(rows, row, pitch))
+    def addresses(self, rows: Value, first: Index = 0, pitch: str = "pitch") -> list[Value]:
+        """In the rows from `first` on. `pitch` names an argument."""
+        return [rows + ((first + rank) * self.b.argument(pitch) + self.hidden * self.unit.size) for rank in self.ranks]
 
-    def store(self, value: Operand, rows: Value, row: Value | int | None = None, pitch: str = "pitch") -> None:
-        self.b.store(self.b.constant(self.unit.type, value), self.address(rows, row, pitch))
+    def read(self, addresses: list[Value]) -> Value:
+        return self.b.concatenate([self.b.load(self.unit.type, address) for address in addresses])
+
+    def write(self, value: Operand, addresses: list[Value]) -> None:
+        for part, address in zip(self.parts(value), addresses):
+            self.b.store(part, address)
+
+    def parts(self, value: Operand) -> list[Value]:
+        lanes = self.unit.type.lanes
+        whole = self.b.constant(self.unit.type.times(lanes * len(self.ranks)), value)
+        return [self.b.shuffle(whole, range(first, first + lanes)) for first in range(0, whole.type.lanes, lanes)]
+
+    def load(self, rows: Value, first: Index = 0, pitch: str = "pitch") -> Value:
+        return self.read(self.addresses(rows, first, pitch))
+
+    def store(self, value: Operand, rows: Value, first: Index = 0, pitch: str = "pitch") -> None:
+        self.write(value, self.addresses(rows, first, pitch))
+
+    def shared(self, rows: Value, row: int) -> Value:
+        """One row for every sequence, such as a bias."""
+        return self.read([rows + (row * self.b.argument("pitch") + self.hidden * self.unit.size)] * len(self.ranks))
 
     def sums(self, sections: int) -> list[Value]:
-        """Of the unit's last product, a vector for each section."""
+        """Of the unit's last product, a value for each section."""
         b, unit, column = self.b, self.unit, self.within // WIDEST * (sections * WIDEST) + self.within % WIDEST
-        start = b.scratch("sums") + ((self.rank - unit.first_rank) * b.argument("sum_pitch") + column * unit.size)
-        return [b.load(unit.type, start + section * WIDEST * unit.size) for section in range(sections)]
+        offsets = [(rank - unit.first_rank) * b.argument("sum_pitch") + column * unit.size for rank in self.ranks]
+        starts = [b.scratch("sums") + offset for offset in offsets]
+        return [self.read([start + section * WIDEST * unit.size for start in starts]) for section in range(sections)]
 
-    def kept(self, cell: str, gates: Value, step: StepRows) -> list[Value]:
-        """The addresses of its values in the reserve."""
-        hidden, chunks = self.unit.first + self.within, (self.b.argument("hidden") + (WIDEST - 1)) // WIDEST
-        place = step.first * chunks + hidden // WIDEST * step.live + self.rank
-        start = gates + (place * (KEPT[cell] * WIDEST) + hidden % WIDEST) * self.unit.size
-        return [start + value * WIDEST * self.unit.size for value in range(KEPT[cell])]
+    def kept(self, cell: str, gates: Value, step: StepRows) -> list[list[Value]]:
+        """The addresses of each of its values in the reserve."""
+        chunks, size = (self.b.argument("hidden") + (WIDEST - 1)) // WIDEST, self.unit.size
+        first = step.first * chunks + self.hidden // WIDEST * step.live
+        starts = [gates + ((first + rank) * (KEPT[cell] * WIDEST) + self.hidden % WIDEST) * size for rank in self.ranks]
+        return [[start + value * WIDEST * size for start in starts] for value in range(KEPT[cell])]
+
+    def line(self, rows: Value, first: Index = 0, pitch: str = "pitch") -> tuple[Value, Index]:
+        return self.addresses(rows, first, pitch)[0], self.b.argument(pitch)
+
+    def kept_lines(self, cell: str, gates: Value, step: StepRows) -> list[tuple[Value, Index]]:
+        return [(addresses[0], KEPT[cell] * WIDEST * self.unit.size) for addresses in self.kept(cell, gates, step)]
 
 
 def clear_zeros(b: KernelBuilder, blocking: Blocking) -> None:
