@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dnnkit.core.activation import Activation
+from dnnkit.core.activation import DEFAULTS, Activation
 from dnnkit.core.dtypes import FLOAT32
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.geometry import Axis
@@ -36,6 +36,12 @@ def array_line(name: str, x: ArraySpec, words: Iterable[str], epilogue: Epilogue
 
 def activation_text(activation: Activation) -> str:
     return ":".join(map(str, (activation.name, *activation.parameters)))
+
+
+def activation_flag(activation: Activation) -> Flag:
+    """Without its parameters, if they are the usual ones."""
+    is_usual = activation.parameters == DEFAULTS[activation.name]
+    return "activation", activation.name if is_usual else activation_text(activation), "identity"
 
 
 def listed(values: Iterable[Any]) -> str:

@@ -6,8 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from dnnkit.core import checks
-from dnnkit.core.activation import DEFAULTS
-from dnnkit.core.command_lines import Flag, changed, geometry_flags, listed
+from dnnkit.core.command_lines import Flag, activation_flag, changed, geometry_flags, listed
 from dnnkit.core.dtypes import DTYPES, DType
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
@@ -160,16 +159,14 @@ class ConvProblem:
     def flags(self, *types: Flag, laid_out_like: ArraySpec | None = None) -> list[str]:
         """Those that differ from their defaults."""
         interleaved = (laid_out_like or self.x).is_unit_stride(1)
-        activation, blend = self.epilogue.activation, (self.epilogue.alpha, self.epilogue.beta)
-        parameters = activation.parameters if activation.parameters != DEFAULTS[activation.name] else ()
         flags = [
             *geometry_flags(self.axes),
             ("groups", self.groups, 1),
             ("padding-mode", self.padding_mode, "zeros"),
             *types,
             ("layout", "channels_last" if interleaved else "contiguous", "channels_last"),
-            ("activation", ":".join(map(str, (activation.name, *parameters))), "identity"),
-            ("blend", listed(blend), "1.0,0.0"),
+            activation_flag(self.epilogue.activation),
+            ("blend", listed((self.epilogue.alpha, self.epilogue.beta)), "1.0,0.0"),
             ("device", str(self.x.device), "cpu"),
         ]
         return [f"--input {listed(self.x.shape)} --weight {listed(self.w.shape)}", *changed(flags)]

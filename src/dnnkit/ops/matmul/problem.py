@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from dnnkit.core.activation import DEFAULTS
-from dnnkit.core.command_lines import changed, listed
+from dnnkit.core.command_lines import activation_flag, listed
 from dnnkit.core.dtypes import DTYPES, DType
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.loops import Loop, merged
 from dnnkit.core.spec import ArraySpec, check_type, required
-from dnnkit.ops.matmul.shapes import check_operands, outer_strides, result_shape
+from dnnkit.ops.matmul.shapes import ProductArrays, check_operands, outer_strides, result_shape
 
 A, B, BIAS, OUT = range(4)  # the places of the arrays in a call, and of their strides in a Loop
 
@@ -34,11 +33,9 @@ class Matrices(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MatmulProblem:
-    a: ArraySpec
-    b: ArraySpec  # if it is packed, its strides are those of the snapshot
-    bias: ArraySpec | None  # of the operands' type, or that of their sums
-    out: ArraySpec
+class MatmulProblem(ProductArrays):
+    """Its bias has the operands' type, or that of their sums."""
+
     epilogue: Epilogue
 
     @classmethod
@@ -73,10 +70,6 @@ class MatmulProblem:
         """`b`, as the code that is shared with convolution calls it."""
         return self.b
 
-    @property
-    def out_order(self) -> tuple[int, ...]:
-        return tuple(range(len(self.out.shape)))
-
     @cached_property
     def matrices(self) -> Matrices:
         a, b, out = self.a, self.b, self.out
@@ -92,31 +85,22 @@ class MatmulProblem:
         return Matrices(batch, rows, columns, Loop(a.shape[-1], (a.strides[-1], b.strides[-2:][0], 0, 0)))
 
     @property
-    def operations(self) -> int:
-        return 2 * self.out.size * self.a.shape[-1]
-
-    @property
     def bytes_moved(self) -> int:
         inputs = sum(spec.nbytes for spec in (self.a, self.b, self.bias) if spec is not None)
         return inputs + self.out.nbytes * (2 if self.epilogue.beta else 1)
 
     def command_line(self) -> str:
-        activation = self.epilogue.activation
-        parameters = activation.parameters if activation.parameters != DEFAULTS[activation.name] else ()
-        flags = [
-            ("input", listed(self.a.shape), None),
-            ("weight", listed(self.b.shape), None),
+        flags = self.flags(
             ("dtype", self.dtype.name, "float32"),
-            ("activation", ":".join(map(str, (activation.name, *parameters))), "identity"),
+            activation_flag(self.epilogue.activation),
             ("blend", listed((self.epilogue.alpha, self.epilogue.beta)), "1.0,0.0"),
-            ("device", str(self.a.device), "cpu"),
-        ]
+        )
         switches = {
             "--transposed-input": _is_transposed(self.a),
             "--transposed-weight": _is_transposed(self.b) and not self.b.packed,
             "--bias": self.bias is not None,
         }
-        return " ".join(["matmul", *changed(flags), *(switch for switch, is_on in switches.items() if is_on)])
+        return " ".join(["matmul", *flags, *(switch for switch, is_on in switches.items() if is_on)])
 
 
 _ONCE = Loop(1, (0,) * (OUT + 1))

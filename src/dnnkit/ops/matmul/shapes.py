@@ -1,12 +1,42 @@
 """The shapes of `numpy.matmul`, which the floating and the integer product share."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
+from dnnkit.core.command_lines import Flag, changed, listed
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.problem import MOST_ELEMENTS
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductArrays:
+    """What the problems of both products hold."""
+
+    a: ArraySpec
+    b: ArraySpec  # if it is packed, its strides are those of the snapshot
+    bias: ArraySpec | None
+    out: ArraySpec
+
+    @property
+    def out_order(self) -> tuple[int, ...]:
+        return tuple(range(len(self.out.shape)))
+
+    @property
+    def terms(self) -> int:
+        """The products in one sum."""
+        return self.a.shape[-1]
+
+    @property
+    def operations(self) -> int:
+        return 2 * self.out.size * self.terms
+
+    def flags(self, *own: Flag) -> list[str]:
+        """Those that differ from their defaults."""
+        shapes = ("input", listed(self.a.shape), None), ("weight", listed(self.b.shape), None)
+        return changed([*shapes, *own, ("device", str(self.a.device), "cpu")])
 
 
 def result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:

@@ -11,12 +11,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from dnnkit.core.activation import DEFAULTS
+from dnnkit.core.command_lines import activation_flag
 from dnnkit.core.dtypes import ALL_DTYPES, INT8, UINT8, as_dtype
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.loops import Loop, merged
 from dnnkit.core.spec import ArraySpec, channels_last_order, check_type, required
-from dnnkit.ops.matmul.shapes import check_operands, outer_strides, result_shape
+from dnnkit.ops.matmul.shapes import ProductArrays, check_operands, outer_strides, result_shape
 from dnnkit.ops.quantized.problem import CODES, Quantization, QuantizedProblem, Wording
 
 A, B, BIAS, RESIDUAL, OUT = range(5)  # the places of the arrays in a call, and of their strides in a Loop
@@ -31,13 +31,9 @@ _OTHER_NAMES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class QuantizedMatmulProblem:
-    a: ArraySpec
-    b: ArraySpec
-    bias: ArraySpec | None
+class QuantizedMatmulProblem(ProductArrays):
     residual: ArraySpec | None
-    out: ArraySpec
-    conv: QuantizedProblem  # over views of the arrays above
+    conv: QuantizedProblem  # over views of its arrays
     loops: tuple[Loop, ...]  # each of their steps is one `conv`
 
     @classmethod
@@ -69,15 +65,6 @@ class QuantizedMatmulProblem:
         return cls(a=a, b=b, bias=bias, residual=residual, out=out, conv=conv, loops=loops)
 
     @property
-    def out_order(self) -> tuple[int, ...]:
-        return tuple(range(len(self.out.shape)))
-
-    @property
-    def terms(self) -> int:
-        """The products in one sum."""
-        return self.a.shape[-1]
-
-    @property
     def convolutions(self) -> int:
         return math.prod(loop.size for loop in self.loops)
 
@@ -88,10 +75,6 @@ class QuantizedMatmulProblem:
         for loop in self.loops:
             offsets = (offsets[:, None] + np.outer(np.arange(loop.size), loop.strides)).reshape(-1, OUT + 1)
         return offsets.tolist()
-
-    @property
-    def operations(self) -> int:
-        return 2 * self.out.size * self.terms
 
     @property
     def bytes_moved(self) -> int:
@@ -113,21 +96,16 @@ class QuantizedMatmulProblem:
         return self.conv.parameters(**given, wording=wording)
 
     def command_line(self) -> str:
-        activation = self.conv.epilogue.activation
-        numbers = activation.parameters if activation.parameters != DEFAULTS[activation.name] else ()
-        flags = [
-            ("input", ",".join(map(str, self.a.shape)), None),
-            ("weight", ",".join(map(str, self.b.shape)), None),
+        flags = self.flags(
             ("x-dtype", self.a.dtype, UINT8),
             ("w-dtype", self.b.dtype, INT8),
             ("y-dtype", self.out.dtype, self.a.dtype),
             ("accumulate", self.conv.accumulate, "int32"),
             ("bias", self.bias and self.bias.dtype, None),
             ("residual", self.residual and self.residual.dtype, None),
-            ("activation", ":".join(map(str, (activation.name, *numbers))), "identity"),
-            ("device", str(self.a.device), "cpu"),
-        ]
-        return " ".join(["quantized_matmul", *(f"--{flag} {value}" for flag, value, usual in flags if value != usual)])
+            activation_flag(self.conv.epilogue.activation),
+        )
+        return " ".join(["quantized_matmul", *flags])
 
 
 def filter_strides(b: ArraySpec, spatial_rank: int) -> tuple[int, ...]:

@@ -104,11 +104,8 @@ class Backward(Driver):
     def _compile(self) -> None:
         problem, network, settings = self._call, self.problem, self.settings
         self._one = np.ones(1, self.sums.numpy)
-        self._before = [self.move_states(problem.dh, self.h)]
-        self._after = [self.move_states(problem.dh0, self.h, outwards=True)]
-        if problem.dc0:
-            self._before.append(self.move_states(problem.dc, self.c))
-            self._after.append(self.move_states(problem.dc0, self.c, outwards=True))
+        self._before = self.move_states(problem.dh, problem.dc)
+        self._after = self.move_states(problem.dh0, problem.dc0, outwards=True)
         for number, weights in enumerate(network.passes):
             if weights.peepholes:
                 self._before.append(

@@ -119,7 +119,12 @@ class Driver(ABC):
 
     # Chores
 
-    def move_states(self, operand: Operand | None, area: Area, *, outwards: bool = False) -> Chore:
+    def move_states(self, h: Operand | None, c: Operand | None, *, outwards: bool = False) -> list[Chore]:
+        """Or their gradients. On the way in, an absent one is zeros."""
+        states = [(h, self.h), (c, self.c)] if self.problem.cell == "lstm" else [(h, self.h)]
+        return [self._move_state(operand, area, outwards) for operand, area in states]
+
+    def _move_state(self, operand: Operand | None, area: Area, outwards: bool) -> Chore:
         passes, everyone = len(self.problem.passes), self._everyone
         if operand is None:
             return _clearing(area, passes * self.problem.batch)

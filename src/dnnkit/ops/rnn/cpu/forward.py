@@ -95,11 +95,8 @@ class Forward(Driver):
 
     def _compile(self) -> None:
         problem = self.problem
-        self._before = [self.move_states(problem.h0, self.h)]
-        self._after = [self.move_states(problem.h, self.h, outwards=True)]
-        if problem.c:
-            self._before.append(self.move_states(problem.c0, self.c))
-            self._after.append(self.move_states(problem.c, self.c, outwards=True))
+        self._before = self.move_states(problem.h0, problem.c0)
+        self._after = self.move_states(problem.h, problem.c, outwards=True)
         for number, weights in enumerate(problem.passes):
             vectors = [(weights.b_ih, problem.gates, recurrence.B_IH), (weights.b_hh, problem.gates, recurrence.B_HH)]
             for operand, gates, row in vectors + [(weights.peepholes, 3, recurrence.PEEPHOLES)] * bool(
