@@ -1,4 +1,4 @@
-"""Compile the memory-bound layers for a card that is not here: python -m tests.gpu.cross_compile_layers sm_90 [CASE ...]
+"""Compile the layers for a card that is not here: python -m tests.gpu.cross_compile_layers sm_90 [CASE ...]
 
 For each case, and both directions, it compiles the first variant of each kind and prints its kernels' names.
 """
@@ -27,8 +27,12 @@ CASES = {f"{table}-{name}": case for table, cases in _TABLES.items() for name, c
     "pool-vectors_of_channels": layer_cases.AVG.but(x=(2, 16, 9, 7), dtype="bfloat16", count_padding=False),
     "softmax-skewed": layer_cases.SOFTMAX.but(x=(9, 131), dtype="float16", out_layout="first"),
     "softmax-skewed_and_split": layer_cases.SOFTMAX.but(function="log_softmax", x=(2, 9001)),
+    "softmax-columns": layer_cases.SOFTMAX.but(x=(2, 5, 6, 4), dtype="float16", layout="contiguous"),
+    "softmax-columns_of_two_axes": layer_cases.SOFTMAX.but(
+        function="log_softmax", x=(2, 3, 4, 6), layout="contiguous", axis=(0, 2), blend=(2, 0.5)
+    ),
     "lrn-vectors_of_channels": layer_cases.LRN.but(x=(2, 32, 3, 5), dtype="float16"),
-    "lrn-looped": layer_cases.LRN.but(x=(1, 2, 4, 3, 3), region="within", size=5),
+    "lrn-looped": layer_cases.LRN.but(x=(1, 2, 8, 5), region="within", size=7),
 }
 
 

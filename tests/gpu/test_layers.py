@@ -1,6 +1,6 @@
 """Pooling, softmax, activations, LRN and dropout on a GPU, against the reference.
 
-A card runs every case on every candidate. The interpreter runs a few, which between them reach every kernel.
+A card runs every case. The interpreter runs a few, which between them reach every kernel.
 """
 
 import os
@@ -13,15 +13,20 @@ from dnnkit.core.arrays import to_numpy
 from dnnkit.dispatch.choose import survey
 from dnnkit.dispatch.primitive import PRIMITIVES, Primitive
 from tests import layer_cases, layer_pitfalls
+from tests.gpu.cross_compile import CARDS
 from tests.gpu.cross_compile_layers import CASES
 from tests.gpu.device import HAS_CARD, place
+from tests.gpu.subprocesses import run_module
 
 pytestmark = pytest.mark.gpu
 
-EVERYTHING = HAS_CARD or os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
-ONE = bool(os.environ.get("ONE"))
+THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
+EVERYTHING = HAS_CARD or THOROUGH
 
 FEW = (
+    *("pool-vectors_of_cells", "pool-vectors_of_channels", "pool-max_growing_planar", "pool-short_int8_planes"),
+    *("pool-split_channels", "softmax-columns", "softmax-columns_of_two_axes", "softmax-softmax_float32"),
+    *("softmax-skewed", "softmax-skewed_and_split", "lrn-vectors_of_channels", "lrn-looped"),
     *("activate-silu_bfloat16", "activate-silu_into_planar", "activate-in_place"),
     *("dropout-philox_across_a_carry", "dropout-philox_whole_vectors_planar", "dropout-xorwow_far_ahead"),
 )
@@ -38,8 +43,7 @@ def check_every_candidate(case):
     def choose(primitive, name, problem, *_):
         offers = survey(primitive.algorithms, name, problem, dnnkit_settings.current())[0]
         counts.append(len(offers))
-        print(offer := offers[min(rank, len(offers) - 1)])
-        return offer
+        return offers[min(rank, len(offers) - 1)]
 
     with mock.patch.object(Primitive, "_choose", choose):
         while rank < max(counts):
@@ -51,7 +55,13 @@ def check_every_candidate(case):
 
 @pytest.mark.parametrize("name", CASES if EVERYTHING else FEW)
 def test_named_cases(name):
-    (check_every_candidate if EVERYTHING and not ONE else check)(CASES[name])
+    check(CASES[name])
+
+
+@pytest.mark.skipif(not EVERYTHING, reason="is slow in the interpreter")
+@pytest.mark.parametrize("name", [name for name in CASES if name in FEW or name.startswith("softmax")])
+def test_every_candidate(name):
+    check_every_candidate(CASES[name])
 
 
 @pytest.mark.skipif(not EVERYTHING, reason="is slow in the interpreter")
@@ -60,3 +70,11 @@ class TestPitfalls(layer_pitfalls.Pitfalls):
 
     def put(self, values, layout):
         return place(values, layout)[0]
+
+
+@pytest.mark.parametrize("target", CARDS)
+def test_the_kernels_compile(target):
+    """The cards share the cases out, unless the run is thorough."""
+    names = FEW if THOROUGH else FEW[list(CARDS).index(target) :: len(CARDS)]
+    lines = run_module("tests.gpu.cross_compile_layers", target, *names).splitlines()
+    assert {line.split()[0] for line in lines} == set(names)

@@ -4,7 +4,7 @@ import time
 import numpy as np
 import pytest
 
-from dnnkit.dispatch.verify import sample_positions
+from dnnkit.dispatch.verify import Expectation, sample_positions
 from dnnkit.profiler import race
 from dnnkit.profiler.benches import cpu
 from dnnkit.profiler.primitives.conv import ConvWorkload
@@ -123,6 +123,15 @@ def test_samples_hold_every_corner_and_edge_and_the_inside():
     assert ((positions >= 0) & (positions <= last)).all()
     assert {side[1:] for side in sides} == set(itertools.product(range(3), repeat=3))
     assert sides >= set(itertools.product((0, 2), repeat=4))
+
+
+def test_a_float16_result_that_underflows_is_held_to_the_steps_of_its_type():
+    exact = np.random.default_rng(0).uniform(0, 4e-6, 1000)
+    expectation, rounded = Expectation((...,), exact), exact.astype(np.float16)
+
+    assert expectation.judge(rounded, 2e-3).fault is None
+    assert expectation.judge(rounded * np.float16(1.1), 2e-3).fault
+    assert expectation.judge(rounded.astype(np.float32), 2e-3).fault
 
 
 def test_a_small_result_is_checked_everywhere():

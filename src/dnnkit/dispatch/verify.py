@@ -40,7 +40,10 @@ class Expectation:
             return Verdict(None, "the result holds NaN, so some of it is wrong or was never written")
         found, expected = to_numpy(result[self.index]), self.values.astype(np.float64)
         difference = found.astype(np.float64) - expected
-        error = float(np.linalg.norm(difference) / (max(float(np.linalg.norm(expected)), self.least_norm) or 1))
+        # Below its normal range float16 has a fixed step, so even a correctly rounded result has no relative accuracy.
+        underflow = float(np.finfo(np.float16).tiny) * math.sqrt(found.size) if found.dtype == np.float16 else 0
+        scale = max(float(np.linalg.norm(expected)), self.least_norm, underflow)
+        error = float(np.linalg.norm(difference) / (scale or 1))
         if not math.isfinite(error):
             return Verdict(None, "the result holds an infinity")
         if found.dtype.kind in "iub":

@@ -32,7 +32,9 @@ def prepared(problem: Problem, settings: Settings, variant: Variant) -> list[lau
     return [launch.prepare(program, card, call=call, debug=settings.debug) for program in variant.programs()]
 
 
-def candidates(variants: Callable[[Any, Card], Iterable[Variant]], problem: Problem, settings: Settings) -> list[Candidate]:
+def candidates(
+    variants: Callable[[Any, Card], Iterable[Variant]], problem: Problem, settings: Settings
+) -> list[Candidate]:
     return [_candidate(problem, settings, each) for each in variants(problem, card_of(problem.out.device))]
 
 

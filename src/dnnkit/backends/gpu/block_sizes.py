@@ -33,7 +33,7 @@ def best(
     widths = [width for width in (2, 4, 8, 16) if width <= layout.width] or [1]
     for block in itertools.product(*choices):
         needs = work(block)
-        cells = max(math.prod(block), sum(map(math.prod, needs.loads.values())))
+        cells = _cells(block, needs)
         for width in widths:
             if cells <= MOST_CELLS and cells * width <= MOST_VALUES:
                 blocks = Blocks(layout, block, width, grid)
@@ -41,9 +41,10 @@ def best(
     return sorted(found, key=lambda each: each[1])[:OFFERED]
 
 
-def features(blocks: Blocks, work: Work, bytes_moved: int) -> dict[str, float]:
+def _slowdown(blocks: Blocks, work: Work, bytes_moved: int) -> float:
+    """A smooth maximum over what may bound a thread: memory, instructions, and traffic in the first-level cache."""
     layout, threads = blocks.layout, max(math.prod(blocks.counts), 1)
-    own = max(bytes_moved, 1) / threads
+    own = max(bytes_moved, 1) / threads  # a thread's share of the bytes
     accesses = lines = loaded = partial = 0.0
     for place, spec in enumerate(layout.specs):
         *outer, last = work.loads.get(place, blocks.block)
@@ -58,12 +59,14 @@ def features(blocks: Blocks, work: Work, bytes_moved: int) -> dict[str, float]:
             loaded += count * run * blocks.width * spec.dtype.size
         elif layout.is_planar and run < advance:
             partial += count * apart
-    cells = max(math.prod(blocks.block), sum(map(math.prod, work.loads.values())))
-    return {"own": own, "issue": (40 + 5 * accesses + work.instructions * blocks.width) / own, "lines": lines / own,
-            "loaded": loaded / own, "partial": partial / own, "values": cells * blocks.width, "accesses": accesses / own, "threads": threads}
+    instructions = 40 + 5 * accesses + work.instructions * blocks.width
+    bounds = own, 32, instructions / 8, 0.8 * lines, loaded / 4, partial
+    cells = _cells(blocks.block, work)
+    registers = 1 + (cells * blocks.width / 600) ** 2 + (cells / 170) ** 2
+    idleness = max(256 * layout.card.multiprocessors / threads, 1) ** 0.5
+    return sum((bound / own) ** 3 for bound in bounds) ** (1 / 3) * registers * idleness
 
 
-def _slowdown(blocks: Blocks, work: Work, bytes_moved: int) -> float:
-    f = features(blocks, work, bytes_moved)
-    terms = 1, f["issue"] / 8, f["lines"] * 0.8, 32 / f["own"], f["values"] / 250, f["partial"], f["loaded"] / 4
-    return sum(term**3 for term in terms) ** (1 / 3) * max(256 * blocks.layout.card.multiprocessors / f["threads"], 1) ** 0.5
+def _cells(block: Sequence[int], work: Work) -> int:
+    """The most that a thread holds."""
+    return max(math.prod(block), sum(map(math.prod, work.loads.values())))

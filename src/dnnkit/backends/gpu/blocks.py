@@ -147,7 +147,9 @@ class Blocks:
     def numbering(self, steps: Sequence[int], reaches: Sequence[Reach]) -> Patch:
         return self._patch(0, [0], steps, reaches, 1)
 
-    def _patch(self, start: Any, passive: Sequence[int], steps: Sequence[int], reaches: Sequence[Reach], run: int) -> Patch:
+    def _patch(
+        self, start: Any, passive: Sequence[int], steps: Sequence[int], reaches: Sequence[Reach], run: int
+    ) -> Patch:
         *outer, last = (reach.cells for reach in reaches)
         runs, vector = sorted({cell // run * run for cell in last}), run * self.width
         return Patch(

@@ -53,7 +53,9 @@ class Rows:
 
     @property
     def down(self) -> bool:
-        across, along = (min((e.strides[0] or math.inf for e in n), default=math.inf) for n in (self.across, self.along))
+        across, along = (
+            min((e.strides[0] or math.inf for e in n), default=math.inf) for n in (self.across, self.along)
+        )
         return across < along
 
     def tile(self, warps: int, vectors: int, columns: int) -> Tile:

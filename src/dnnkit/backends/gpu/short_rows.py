@@ -17,6 +17,7 @@ from dnnkit.backends.gpu.rows import Rows
 from dnnkit.core.loops import Loop
 
 _LONGEST = 64
+_CELLS = 2048  # in a program
 
 
 class Packing(NamedTuple):
@@ -36,15 +37,17 @@ def suits(rows: Rows, arrays: int) -> bool:
         return len(loops) == 1 and set(loops[0].strides[:arrays]) == {stride}
 
     dense = is_even(rows.along, 1) and is_even(rows.across, rows.size)
-    return dense and rows.size < _LONGEST and rows.size % rows.vector > 0 and all(s.aligned for s in rows.specs[:arrays])
+    return (
+        dense and rows.size < _LONGEST and rows.size % rows.vector > 0 and all(s.aligned for s in rows.specs[:arrays])
+    )
 
 
-def packing_of(rows: Rows, cells: int, grid: Grid) -> tuple[Packing, int]:
+def packing_of(rows: Rows, grid: Grid) -> tuple[Packing, int]:
     """With the number of warps."""
-    taken, total = cells // rows.size // rows.vector * rows.vector, rows.count * rows.size
+    taken, total = _CELLS // rows.size // rows.vector * rows.vector, rows.count * rows.size
     lanes, width = triton.next_power_of_2(taken), triton.next_power_of_2(rows.size)
     known: Scalar = grid.integer(total, math.gcd(total, rows.vector))
-    packing = Packing(known, rows.size, taken, cells, lanes, width, total % rows.vector > 0)
+    packing = Packing(known, rows.size, taken, _CELLS, lanes, width, total % rows.vector > 0)
     return packing, min(max(lanes // rows.card.warp_size, 1), 4)
 
 

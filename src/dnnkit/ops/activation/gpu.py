@@ -9,13 +9,11 @@ import triton.language as tl
 from dnnkit.backends.gpu import elementwise
 from dnnkit.backends.gpu.activation import activate, kernel_activation, slope, slope_from_output
 from dnnkit.backends.gpu.blend import blend_of, widened
-from dnnkit.backends.gpu.card import Card, card_of
+from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.program import Program
-from dnnkit.core.settings import Settings
-from dnnkit.dispatch.algorithm import Candidate
+from dnnkit.ops import gpu_candidates
 from dnnkit.ops.activation.problem import ActivationProblem
 from dnnkit.ops.gpu_candidates import Variant
-from dnnkit.ops import gpu_candidates
 
 
 class Numbers(NamedTuple):

@@ -25,7 +25,9 @@ def variants(problem: LrnProblem, card: Card) -> Iterator[Variant]:
             return tuple(size + times * rim for size, rim in zip(block, rims))
 
         if problem.dy:
-            return block_sizes.Work({blocked.X: cells(2), blocked.DY: cells(1)}, 5 * math.prod(cells(2)) + 14 * math.prod(cells(1)))
+            return block_sizes.Work(
+                {blocked.X: cells(2), blocked.DY: cells(1)}, 5 * math.prod(cells(2)) + 14 * math.prod(cells(1))
+            )
         return block_sizes.Work({blocked.X: cells(1)}, 5 * math.prod(cells(1)) + 8 * math.prod(block))
 
     offered = block_sizes.best(layout, grid, [1] * len(sides), work, problem.bytes_moved)
@@ -33,7 +35,9 @@ def variants(problem: LrnProblem, card: Card) -> Iterator[Variant]:
         yield Variant(f"blocked {blocks}", slowdown, functools.partial(blocked.programs, problem, blocks, sides))
     if not offered:
         blocks, cells = Blocks(layout, [1] * len(sides), layout.width, grid), math.prod(rim + 1 for rim in rims)
-        yield Variant("looped", cells ** (len(problem.arrays) - 1) / 4, functools.partial(looped.programs, problem, blocks, sides))
+        yield Variant(
+            "looped", cells ** (len(problem.arrays) - 1) / 4, functools.partial(looped.programs, problem, blocks, sides)
+        )
 
 
 why_not, candidates = gpu_candidates.why_not, functools.partial(gpu_candidates.candidates, variants)

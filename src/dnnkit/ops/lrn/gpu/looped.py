@@ -51,7 +51,15 @@ def programs(problem: LrnProblem, blocks: Blocks, sides: Sides) -> list[Program]
 
 @triton.jit
 def _looped(
-    grid: Grid, lanes: Lanes, dy: Patch, x: Patch, inside: Patch, out: Patch, window: Window, numbers: Numbers, blend: Blend
+    grid: Grid,
+    lanes: Lanes,
+    dy: Patch,
+    x: Patch,
+    inside: Patch,
+    out: Patch,
+    window: Window,
+    numbers: Numbers,
+    blend: Blend,
 ) -> None:
     place = patches.begin_blocks(grid, lanes)
     own = patches.load(x, place)[0]

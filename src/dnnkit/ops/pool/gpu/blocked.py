@@ -35,7 +35,10 @@ def windows_of(axis: Axis, block: int, *, backward: bool) -> list[list[int]]:
     """For each output of a block, the cells of the source that it takes."""
     taps = range(-axis.before, axis.extent - axis.before, axis.dilation)
     if backward:
-        return [[(cell - tap) // axis.stride for tap in reversed(taps) if (cell - tap) % axis.stride == 0] for cell in range(block)]
+        return [
+            [(cell - tap) // axis.stride for tap in reversed(taps) if (cell - tap) % axis.stride == 0]
+            for cell in range(block)
+        ]
     return [[cell * axis.stride + tap for tap in taps] for cell in range(block)]
 
 
@@ -43,7 +46,9 @@ def programs(problem: PoolProblem, blocks: Blocks) -> list[Program]:
     backward, axes = problem.backward, problem.axes
     windows = [windows_of(each.axis, block, backward=backward) for each, block in zip(axes, blocks.block)]
     source = [
-        Reach(block // each.axis.stride, cells, each.output) if backward else Reach(block * each.axis.stride, cells, each.end)
+        Reach(block // each.axis.stride, cells, each.output)
+        if backward
+        else Reach(block * each.axis.stride, cells, each.end)
         for each, block, cells in zip(axes, blocks.block, map(cells_of, windows))
     ]
     shared = operands.arguments(problem, blocks, source)
@@ -69,7 +74,15 @@ def _weights(problem: PoolProblem, blocks: Blocks, pooled: list[Reach]) -> Weigh
 
 @triton.jit
 def _maximum(
-    grid: Grid, lanes: Lanes, source: Patch, out: Patch, indices: Patch, cells: Patch, passes: tl.tuple, method: Method, blend: Blend
+    grid: Grid,
+    lanes: Lanes,
+    source: Patch,
+    out: Patch,
+    indices: Patch,
+    cells: Patch,
+    passes: tl.tuple,
+    method: Method,
+    blend: Blend,
 ) -> None:
     place = patches.begin_blocks(grid, lanes)
     values = patches.load(source, place, method.outside)
@@ -96,7 +109,15 @@ def _maximum(
 
 @triton.jit
 def _route(
-    grid: Grid, lanes: Lanes, source: Patch, out: Patch, indices: Patch, cells: Patch, holders: tl.tuple, blend: Blend, CROPPED: tl.constexpr
+    grid: Grid,
+    lanes: Lanes,
+    source: Patch,
+    out: Patch,
+    indices: Patch,
+    cells: Patch,
+    holders: tl.tuple,
+    blend: Blend,
+    CROPPED: tl.constexpr,
 ) -> None:
     """The gradient of the maximum."""
     place = patches.begin_blocks(grid, lanes)
@@ -115,7 +136,15 @@ def _route(
 
 @triton.jit
 def _average(
-    grid: Grid, lanes: Lanes, source: Patch, out: Patch, cells: Patch, passes: tl.tuple, weights: Weights, blend: Blend, CROPPED: tl.constexpr
+    grid: Grid,
+    lanes: Lanes,
+    source: Patch,
+    out: Patch,
+    cells: Patch,
+    passes: tl.tuple,
+    weights: Weights,
+    blend: Blend,
+    CROPPED: tl.constexpr,
 ) -> None:
     place = patches.begin_blocks(grid, lanes)
     values = patches.load(source, place)

@@ -14,8 +14,8 @@ from dnnkit.ops.gpu_candidates import Variant
 from dnnkit.ops.pool.gpu import blocked, looped, operands, planes, spans, spreading
 from dnnkit.ops.pool.problem import PoolProblem
 
-PACKED = (4096, 2048)
-PLANES = ((4, 4, 1), (4, 4, 16), (1, 4, 1), (16, 4, 1))
+_PLANE_TILES = (1, 1), (4, 16), (4, 1)  # warps, and the cache lines that a tile spans down a strided axis
+_DEPTH = 4  # of loads in flight
 
 
 def variants(problem: PoolProblem, card: Card) -> list[Variant]:
@@ -31,23 +31,29 @@ why_not, candidates = gpu_candidates.why_not, functools.partial(gpu_candidates.c
 
 def _spreading(problem: PoolProblem, card: Card) -> Iterator[Variant]:
     for rank, tiling in enumerate(elementwise.TILINGS):
-        yield Variant(f"spreading {tiling}", 1 + rank / 100, functools.partial(spreading.programs, problem, card, tiling))
+        yield Variant(
+            f"spreading {tiling}", 1 + rank / 100, functools.partial(spreading.programs, problem, card, tiling)
+        )
 
 
 def _planes(problem: PoolProblem, card: Card, grid: Grid) -> Iterator[Variant]:
     rows = planes.rows_of(problem, card)
     if short_rows.suits(rows, 1):
-        for cells in PACKED:
-            yield Variant(f"packed {cells}", 0.99, functools.partial(planes.packed_programs, problem, rows, grid, cells))
-    for warps, depth, lines in PLANES:
+        yield Variant("packed", 0.99, functools.partial(planes.packed_programs, problem, rows, grid))
+    for warps, lines in _PLANE_TILES:
         tile = rows.streaming_tile(warps, lines)
-        depth = min(depth, ceil_div(max(rows.size, 1), tile.columns))
+        depth = min(_DEPTH, ceil_div(max(rows.size, 1), tile.columns))
         steps = ceil_div(rows.size, depth * tile.columns)
         parts = max(min(steps // 4, 32 // warps * card.multiprocessors // max(rows.programs(tile), 1)), 1)
-        for count in {1, parts}:
+        for count in sorted({1, parts}):
             programs = functools.partial(planes.programs, problem, rows, grid, tile, depth, count)
             slowdown = rows.idleness(tile, count) * (1 + 0.5 / steps) * (1.1 if count > 1 else 1)
-            yield Variant(f"{'split' if count > 1 else 'planes'} {tile} d{depth}", slowdown, programs, planes.workspace_bytes(rows, tile, count))
+            yield Variant(
+                f"{'split' if count > 1 else 'planes'} {tile}",
+                slowdown,
+                programs,
+                planes.workspace_bytes(rows, tile, count),
+            )
 
 
 def _blocked(problem: PoolProblem, layout: Layout, grid: Grid) -> Iterator[Variant]:
@@ -68,7 +74,9 @@ def _blocked(problem: PoolProblem, layout: Layout, grid: Grid) -> Iterator[Varia
             return block_sizes.Work(loads, 5 * math.prod(cells) + 3 * math.prod(terms) + math.prod(block))
         steps = sum(math.prod(cells[:n]) * (terms[n] - block[n]) * math.prod(block[n + 1 :]) for n in range(len(block)))
         each = 1 if problem.mode == "avg" else 10 if problem.indices else 2
-        return block_sizes.Work({operands.SOURCE: cells}, math.prod(cells) + each * max(steps, 0) + 2 * math.prod(block))
+        return block_sizes.Work(
+            {operands.SOURCE: cells}, math.prod(cells) + each * max(steps, 0) + 2 * math.prod(block)
+        )
 
     units = [axis.stride if backward else 1 for axis in axes]
     for blocks, slowdown in block_sizes.best(layout, grid, units, work, problem.bytes_moved):
@@ -78,4 +86,6 @@ def _blocked(problem: PoolProblem, layout: Layout, grid: Grid) -> Iterator[Varia
 def _looped(problem: PoolProblem, layout: Layout, grid: Grid) -> Variant:
     terms = problem.out.size * math.prod(looped.most_terms(each, backward=problem.backward) for each in problem.axes)
     blocks = Blocks(layout, [1] * len(problem.axes), layout.width, grid)
-    return Variant("looped", 1 + terms / max(problem.bytes_moved, 1), functools.partial(looped.programs, problem, blocks))
+    return Variant(
+        "looped", 1 + terms / max(problem.bytes_moved, 1), functools.partial(looped.programs, problem, blocks)
+    )

@@ -55,7 +55,16 @@ def programs(problem: PoolProblem, blocks: Blocks) -> list[Program]:
 
 @triton.jit
 def _forward(
-    grid: Grid, lanes: Lanes, source: Patch, out: Patch, indices: Patch, cells: Patch, axes: tl.tuple, terms: Terms, method: Method, blend: Blend
+    grid: Grid,
+    lanes: Lanes,
+    source: Patch,
+    out: Patch,
+    indices: Patch,
+    cells: Patch,
+    axes: tl.tuple,
+    terms: Terms,
+    method: Method,
+    blend: Blend,
 ) -> None:
     place = patches.begin_blocks(grid, lanes)
     ranges: tl.tuple = ()
@@ -69,10 +78,7 @@ def _forward(
             there = _term(place, ranges, terms, first + each)
             value, index = patches.load(source, there, method.outside)[0], patches.load(cells, there, -1)[0]
             state = reductions.combined(state, reductions.of_cell(value, index, method), method)
-    if method.averages:
-        y = _weighted(state[0].to(nothing.dtype), axes, place)
-    else:
-        y = reductions.maximum_of(state, method)
+    y = _weighted(state[0].to(nothing.dtype), axes, place) if method.averages else reductions.maximum_of(state, method)
     patches.store(out, place, (y,), blend)
     if indices is not None:
         patches.store(indices, place, (state[1],))
@@ -80,7 +86,15 @@ def _forward(
 
 @triton.jit
 def _backward(
-    grid: Grid, lanes: Lanes, source: Patch, out: Patch, indices: Patch, cells: Patch, axes: tl.tuple, terms: Terms, blend: Blend
+    grid: Grid,
+    lanes: Lanes,
+    source: Patch,
+    out: Patch,
+    indices: Patch,
+    cells: Patch,
+    axes: tl.tuple,
+    terms: Terms,
+    blend: Blend,
 ) -> None:
     place = patches.begin_blocks(grid, lanes)
     ranges: tl.tuple = ()

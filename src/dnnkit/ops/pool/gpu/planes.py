@@ -11,7 +11,7 @@ import triton.language as tl
 from dnnkit.backends.gpu import nest, short_rows
 from dnnkit.backends.gpu.activation import real
 from dnnkit.backends.gpu.arguments import Pointer
-from dnnkit.backends.gpu.blend import Blend, blend_of, store_blended, widened
+from dnnkit.backends.gpu.blend import blend_of, store_blended, widened
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.grid import Grid, as_index, begin
 from dnnkit.backends.gpu.nest import Matrix, Nest
@@ -45,7 +45,8 @@ class Parts(NamedTuple):
 
 def is_global(problem: PoolProblem) -> bool:
     return all(
-        (each.output, each.axis.window, each.axis.dilation, each.axis.before) == (1, each.end, 1, 0) and each.end == each.size
+        (each.output, each.axis.window, each.axis.dilation, each.axis.before) == (1, each.end, 1, 0)
+        and each.end == each.size
         for each in problem.axes
     )
 
@@ -75,9 +76,9 @@ def programs(problem: PoolProblem, rows: Rows, grid: Grid, tile: Tile, depth: in
     return [first, Program(kernel=_combine, arguments=arguments, count=rows.programs(tile), warps=4)]
 
 
-def packed_programs(problem: PoolProblem, rows: Rows, grid: Grid, cells: int) -> list[Program]:
+def packed_programs(problem: PoolProblem, rows: Rows, grid: Grid) -> list[Program]:
     """For the planes that short_rows.py takes."""
-    packing, warps = short_rows.packing_of(rows, cells, grid)
+    packing, warps = short_rows.packing_of(rows, grid)
     arguments = _shared(problem, rows, grid) | {
         "rows": nest.nest_of(rows.across, packing.LANES, 1, grid),
         "x": Pointer(0, problem.image.dtype, True),
@@ -87,7 +88,9 @@ def packed_programs(problem: PoolProblem, rows: Rows, grid: Grid, cells: int) ->
 
 
 def _shared(problem: PoolProblem, rows: Rows, grid: Grid) -> dict[str, Any]:
-    out, *indices = (nest.matrix_of(slot, spec, slot, rows.across, [], grid) for slot, spec in enumerate(rows.specs) if slot)
+    out, *indices = (
+        nest.matrix_of(slot, spec, slot, rows.across, [], grid) for slot, spec in enumerate(rows.specs) if slot
+    )
     averages, dtype = problem.mode == "avg", problem.out.dtype
     weight = real(1 / rows.size, dtype) if averages else None
     results = Results(out, indices[0] if indices else None, blend_of(problem.epilogue, dtype), weight, averages)

@@ -28,7 +28,14 @@ class KernelWindows(NamedTuple):
 
 def grid_of(problem: PoolProblem, card: Card) -> Grid:
     coordinates = [
-        (each.size + 1) * (each.output + 1) if each.uneven else abs(each.axis.before) + abs(each.axis.after) + each.size + each.axis.extent + each.axis.dilation + 16 * each.axis.stride
+        (each.size + 1) * (each.output + 1)
+        if each.uneven
+        else abs(each.axis.before)
+        + abs(each.axis.after)
+        + each.size
+        + each.axis.extent
+        + each.axis.dilation
+        + 16 * each.axis.stride
         for each in problem.axes
     ]
     return grid_for(card, [*reaches(problem.image, problem.pooled, problem.indices), *coordinates])
@@ -41,7 +48,11 @@ def counted(windows: Windows, count_padding: bool) -> tuple[int, int]:
 def has_one_divisor(windows: Windows, count_padding: bool) -> bool:
     """Whether every tap of every window counts."""
     axis, (low, high) = windows.axis, counted(windows, count_padding)
-    return not windows.uneven and low <= -axis.before and (windows.output - 1) * axis.stride - axis.before + axis.extent <= high
+    return (
+        not windows.uneven
+        and low <= -axis.before
+        and (windows.output - 1) * axis.stride - axis.before + axis.extent <= high
+    )
 
 
 def kernel_windows(windows: Windows, count_padding: bool, grid: Grid) -> KernelWindows:

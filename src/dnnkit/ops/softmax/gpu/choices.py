@@ -5,49 +5,66 @@ import math
 from collections.abc import Iterator
 
 from dnnkit.backends.gpu import nest, short_rows
+from dnnkit.backends.gpu.blocks import Layout
 from dnnkit.backends.gpu.card import Card
-from dnnkit.backends.gpu.grid import grid_for
+from dnnkit.backends.gpu.grid import Grid, grid_for
 from dnnkit.backends.gpu.rows import Rows
 from dnnkit.backends.gpu.views import reaches
 from dnnkit.core.integers import ceil_div
 from dnnkit.ops.gpu_candidates import Variant
-from dnnkit.ops.softmax.gpu import resident, streamed
+from dnnkit.ops.softmax.gpu import columns, resident, streamed
 from dnnkit.ops.softmax.gpu.summary import Method
 from dnnkit.ops.softmax.problem import SoftmaxProblem
 
-PACKED = (2048, 4096)
-RESIDENT = ((1, 4), (4, 2), (4, 4), (8, 4), (16, 4), (32, 4))
-STREAMED = ((32, 4, 1, None), (8, 4, 1, None))
-SPLIT = ((8, 4, 4),)
+RESIDENT = (1, 4), (4, 4), (8, 4), (16, 4), (32, 4)  # warps, and vectors for each thread
+STREAMED = (16, 4), (8, 4)  # warps, and loads in flight
+_SPLIT_WARPS, _SPLIT_DEPTH, _PARTS_A_MULTIPROCESSOR = 8, 4, 4
+_MOST_COLUMN_VALUES = 96  # in a thread's registers, if it is to take several rows
 
 
 def variants(problem: SoftmaxProblem, card: Card, *, shifts: bool) -> list[Variant]:
-    return list({each.name: each for each in _variants(problem, card, shifts)}.values())
-
-
-def _variants(problem: SoftmaxProblem, card: Card, shifts: bool) -> Iterator[Variant]:
     out, steps = problem.out, [spec.steps for spec in problem.arrays]
-    across, along = ([d for d in out.order if (d in problem.axes) == within] for within in (False, True))
-    rows = Rows(problem.arrays, nest.loops_over(out.shape, across, steps), nest.loops_over(out.shape, along, steps), card)
-    forward = not problem.backward
-    method = Method(problem.backward, problem.log, shifts and forward, out.dtype.size == 2, -math.inf if forward else 0.0)
-    shared = problem, rows, method, grid_for(card, reaches(*problem.arrays))
+    across = nest.loops_over(out.shape, [d for d in out.order if d not in problem.axes], steps)
+    along = nest.loops_over(out.shape, [d for d in out.order if d in problem.axes], steps)
+    rows, forward = Rows(problem.arrays, across, along, card), not problem.backward
+    method = Method(not forward, problem.log, shifts and forward, out.dtype.size == 2, -math.inf if forward else 0.0)
+    grid = grid_for(card, reaches(*problem.arrays))
+    found = (each for kind in (_short, _resident, _streamed) for each in kind(problem, rows, method, grid))
+    return list({each.name: each for each in found}.values())
 
-    if short_rows.suits(rows, len(problem.arrays)):
-        for cells in PACKED:
-            yield Variant(f"packed {cells}", 0.99, functools.partial(resident.packed_programs, *shared, cells))
+
+def _short(problem: SoftmaxProblem, rows: Rows, method: Method, grid: Grid) -> Iterator[Variant]:
+    if short_rows.suits(rows, len(rows.specs)):
+        yield Variant("packed", 0.99, functools.partial(resident.packed_programs, problem, rows, method, grid))
+    layout = Layout(rows.specs, sorted(problem.axes), rows.card)
+    if 1 < rows.size <= columns.LONGEST and not layout.is_planar:
+        values = rows.size * (len(rows.specs) - 1)
+        fitting = [each for each in (8, 4, 2) if each <= layout.width and each * values <= _MOST_COLUMN_VALUES]
+        for rank, width in enumerate([*fitting, 1][:2]):
+            programs = functools.partial(columns.programs, problem, layout, method, grid, width)
+            yield Variant(f"columns of {width}", 0.98 + rank / 100, programs)
+
+
+def _resident(problem: SoftmaxProblem, rows: Rows, method: Method, grid: Grid) -> Iterator[Variant]:
     for warps, vectors in RESIDENT:
         tile = rows.tile(warps, vectors, rows.size)
         if tile.columns >= rows.size:
-            slowdown = rows.idleness(tile) * (1 + tile.warps / 200)
-            yield Variant(f"resident {tile}", slowdown, functools.partial(resident.programs, *shared, tile))
-    for warps, depth, lines, keep in STREAMED:
-        tile = rows.streaming_tile(warps, lines)
-        extra = (keep,) if keep else ()
-        yield Variant(f"streamed {tile} d{depth} {keep}", 1.3 * rows.idleness(tile), functools.partial(streamed.programs, *shared, tile, depth, 1, *extra))
-    for warps, depth, each in SPLIT:
+            programs = functools.partial(resident.programs, problem, rows, method, grid, tile)
+            yield Variant(f"resident {tile}", rows.idleness(tile) * (1 + tile.warps / 200), programs)
+
+
+def _streamed(problem: SoftmaxProblem, rows: Rows, method: Method, grid: Grid) -> Iterator[Variant]:
+    programs = functools.partial(streamed.programs, problem, rows, method, grid)
+    for warps, depth in STREAMED:
         tile = rows.streaming_tile(warps)
-        parts = min(ceil_div(rows.size, depth * tile.columns), each * card.multiprocessors // max(rows.programs(tile), 1))
-        if parts > 1:
-            programs = functools.partial(streamed.programs, *shared, tile, depth, parts)
-            yield Variant(f"split {tile} {each}", 1.6 * rows.idleness(tile, parts), programs, streamed.workspace_bytes(rows, tile, parts))
+        yield Variant(
+            f"streamed {tile}, {depth} deep", 1.3 * rows.idleness(tile), functools.partial(programs, tile, depth, 1)
+        )
+    tile = rows.streaming_tile(_SPLIT_WARPS)
+    filling = _PARTS_A_MULTIPROCESSOR * rows.card.multiprocessors // max(rows.programs(tile), 1)
+    if (parts := min(ceil_div(rows.size, _SPLIT_DEPTH * tile.columns), filling)) > 1:
+        split, workspace = (
+            functools.partial(programs, tile, _SPLIT_DEPTH, parts),
+            streamed.workspace_bytes(rows, tile, parts),
+        )
+        yield Variant(f"split {tile}", 1.6 * rows.idleness(tile, parts), split, workspace)

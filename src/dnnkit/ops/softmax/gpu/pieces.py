@@ -4,8 +4,6 @@ A piece is a pair: a tile of offsets for each array, and which lanes exist. Rows
 *skewed*: their body is moved as whole vectors, and the few elements at both ends make a piece of their own.
 """
 
-# ruff: noqa: RUF005 (Triton has no starred expressions in tuples.)
-
 from typing import Any, NamedTuple
 
 import triton

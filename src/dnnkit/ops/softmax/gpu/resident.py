@@ -22,9 +22,9 @@ def programs(problem: SoftmaxProblem, rows: Rows, method: Method, grid: Grid, ti
     return [Program(kernel=_resident, arguments=arguments, count=rows.programs(tile), warps=tile.warps)]
 
 
-def packed_programs(problem: SoftmaxProblem, rows: Rows, method: Method, grid: Grid, cells: int) -> list[Program]:
+def packed_programs(problem: SoftmaxProblem, rows: Rows, method: Method, grid: Grid) -> list[Program]:
     """For the rows that short_rows.py takes."""
-    packing, warps = short_rows.packing_of(rows, cells, grid)
+    packing, warps = short_rows.packing_of(rows, grid)
     *inputs, out = (Pointer(slot, spec.dtype, True) for slot, spec in enumerate(problem.arrays))
     arguments = {
         "grid": grid,

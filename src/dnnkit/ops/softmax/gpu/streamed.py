@@ -4,8 +4,6 @@ Memory bounds the speed, so what counts is how much of the second pass the cache
 what was read last. Where rows are too few to fill the card they are split into parts, and each pass is a launch.
 """
 
-# ruff: noqa: RUF005 (Triton has no starred expressions in tuples.)
-
 from typing import Any, NamedTuple
 
 import triton
@@ -39,7 +37,7 @@ def workspace_bytes(rows: Rows, tile: Tile, parts: int) -> int:
 
 
 def programs(
-    problem: SoftmaxProblem, rows: Rows, method: Method, grid: Grid, tile: Tile, depth: int, parts: int, keep: Any = (None, "evict_first", "evict_first")
+    problem: SoftmaxProblem, rows: Rows, method: Method, grid: Grid, tile: Tile, depth: int, parts: int
 ) -> list[Program]:
     layer, count = pieces.layer_of(problem, rows, method, tile, grid), rows.programs(tile) * parts
     summaries = Pointer(len(problem.arrays), problem.out.dtype.accumulator, True) if parts > 1 else None
@@ -50,7 +48,7 @@ def programs(
     return [
         Program(
             kernel=_streamed,
-            arguments={"grid": grid, "layer": layer, "parts": Parts._make((*shared, *each)), "P1": keep[0], "P2": keep[1], "P3": keep[2]},
+            arguments={"grid": grid, "layer": layer, "parts": Parts._make((*shared, *each))},
             count=count,
             warps=tile.warps,
         )
@@ -59,30 +57,27 @@ def programs(
 
 
 @triton.jit
-def _streamed(grid: Grid, layer: Layer, parts: Parts, P1: tl.constexpr, P2: tl.constexpr, P3: tl.constexpr) -> None:
+def _streamed(grid: Grid, layer: Layer, parts: Parts) -> None:
     program = begin(grid)
     if program < parts.programs:
         program = program if parts.FIRST else parts.programs - 1 - program
         row, part = nest.steps_of(layer.rows, program // parts.count), program % parts.count
-        if parts.FIRST:
-            found = _first_pass(layer, parts, row, part, P1)
-        else:
-            found = _of_parts(layer, parts, program - part)
+        found = _first_pass(layer, parts, row, part) if parts.FIRST else _of_parts(layer, parts, program - part)
         if parts.SECOND:
-            _second_pass(layer, parts, row, part, summary.factors_of(found, layer.method), P2, P3)
+            _second_pass(layer, parts, row, part, summary.factors_of(found, layer.method))
         else:
             tl.store(_summaries_of(layer, parts, program), found[0])
             tl.store(_summaries_of(layer, parts, program) + layer.rows.TILE, found[1])
 
 
 @triton.jit
-def _first_pass(layer: Layer, parts: Parts, row: tl.tensor, part: tl.tensor, P1: tl.constexpr) -> tl.tuple:
+def _first_pass(layer: Layer, parts: Parts, row: tl.tensor, part: tl.tensor) -> tl.tuple:
     """Each lane keeps a summary of its own, so the loop has no exchange between threads."""
     lanes = summary.of_nothing(tl.zeros((layer.rows.TILE, layer.columns.TILE), layer.blend.alpha.dtype))
     for step in range(part * parts.steps, (part + 1) * parts.steps):
         summaries = (lanes,)
         for each in tl.static_range(parts.DEPTH):
-            values = pieces.load(layer, pieces.body(layer, row, step * parts.DEPTH + each), P1)
+            values = pieces.load(layer, pieces.body(layer, row, step * parts.DEPTH + each))
             summaries += (pieces.summaries(layer, values),)
         lanes = summary.joined(summaries, layer.method)
     whole = (lanes,)
@@ -92,15 +87,15 @@ def _first_pass(layer: Layer, parts: Parts, row: tl.tensor, part: tl.tensor, P1:
 
 
 @triton.jit
-def _second_pass(layer: Layer, parts: Parts, row: tl.tensor, part: tl.tensor, factors: tl.tuple, P2: tl.constexpr, P3: tl.constexpr) -> None:
+def _second_pass(layer: Layer, parts: Parts, row: tl.tensor, part: tl.tensor, factors: tl.tuple) -> None:
     for done in range(parts.steps):
         step = (part + 1) * parts.steps - 1 - done
         loaded: tl.tuple = ()
         for each in tl.static_range(parts.DEPTH):
             piece = pieces.body(layer, row, step * parts.DEPTH + each)
-            loaded += ((piece, pieces.load(layer, piece, P2)),)
+            loaded += ((piece, pieces.load(layer, piece, "evict_first")),)
         for each in tl.static_range(parts.DEPTH):
-            pieces.store(layer, loaded[each][0], loaded[each][1], factors, P3)
+            pieces.store(layer, loaded[each][0], loaded[each][1], factors, "evict_first")
     if layer.skewed:
         tl.debug_barrier()  # Several warps may read the same ends, which a call in place overwrites.
         ends = pieces.ends(layer, row, part == 0)

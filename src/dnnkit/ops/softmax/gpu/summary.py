@@ -5,8 +5,6 @@ term, which is 1 and would swallow the small ones. Going backward, and for `fast
 One element has a summary too, so one function serves elements, tiles and the parts of a row.
 """
 
-# ruff: noqa: RUF005 (Triton has no starred expressions in tuples.)
-
 from typing import Any, NamedTuple
 
 import triton
