@@ -23,7 +23,7 @@ LONGEST_SEGMENT = 512  # terms of a sum; a panel of so many stays in the core's 
 WIDEST = 16  # lanes
 
 _INDEPENDENT_SUMS = 8  # that keep two multipliers busy
-_TURN, _MOST_LINES = 8, 12  # the steps between fetches, and the lines of one
+_SHARED_CACHE = 16  # the room that weights may expect there, in sizes of the core's own
 
 
 class Block(NamedTuple):
@@ -33,8 +33,10 @@ class Block(NamedTuple):
     panel: Value
     earlier: Value
     sums: Value
-    soon: Value  # a list of the regions to fetch meanwhile
-    soon_lines: Index
+    next_panel: Value  # which is fetched meanwhile
+    soon: Value  # and so is this list of regions
+    next_bytes: Index
+    soon_regions: Index
     rows: Index
     terms: Index
     panels: Index  # that exist, from `panel` on
@@ -45,7 +47,7 @@ class Block(NamedTuple):
     sum_pitch: Index
 
 
-_POINTERS = Block._fields.index("soon_lines")
+_POINTERS = Block._fields.index("next_bytes")
 
 
 class Blocking(NamedTuple):
@@ -87,6 +89,10 @@ class Blocking(NamedTuple):
     def term_bytes(self) -> int:
         return self.width * self.stored.size
 
+    def looks_ahead(self, rows: int, nbytes: int) -> bool:
+        """Whether to fetch the next panel. A lone tile reads cached weights as fast as they come, so it only loses."""
+        return rows > self.rows or nbytes > _SHARED_CACHE * self.target.cache_bytes
+
     def cycles(self, rows: int, terms: int, columns: int, passes: float = 1) -> float:
         """The weights come from outside the core's cache in so many `passes`, unless they fit it."""
         tiles, panels = ceil_div(rows, self.rows), ceil_div(columns, self.span) * self.abreast
@@ -117,32 +123,22 @@ class Blocking(NamedTuple):
         """The tiles are as even in height as they can be."""
         rows, steps = b.index(block.rows), tile_count(b.index(block.terms), self.tile.step_inputs)
         tiles, first = tile_count(rows, self.rows), b.variable(0)
-        turns = b.at_least(tiles * tile_count(steps, _TURN), 1)
-        ahead = Fetcher(b, block.soon, b.at_most((turns + block.soon_lines - 1) // turns, _MOST_LINES))
+        ahead = Fetcher(b, block.next_panel, block.next_bytes, block.soon, block.soon_regions, tiles, steps)
         with b.loop(tiles) as done:
             height = (rows - first.get() + (tiles - done - 1)) // (tiles - done)
             for each in range(1, self.rows + 1):
                 with b.when(height.equals(each)):
-                    self._tile(b, block, [first.get() + row for row in range(each)], steps, ahead)
+                    walk = ahead.steps(done) if self.fetches else _plain_steps(b, steps)
+                    self._tile(b, block, [first.get() + row for row in range(each)], walk)
             first.set(first.get() + height)
 
-    def _steps(self, b: Builder, steps: Value, ahead: Fetcher) -> Iterator[Value]:
-        if not self.fetches:
-            with b.loop(steps) as step:
-                yield step
-            return
-        with b.loop(steps, _TURN) as first:
-            ahead.turn()
-            with b.loop(b.at_most(steps - first, _TURN)) as step:
-                yield first + step
-
-    def _tile(self, b: Builder, block: Block, rows: list[Value], steps: Value, ahead: Fetcher) -> None:
+    def _tile(self, b: Builder, block: Block, rows: list[Value], steps: Iterator[Value]) -> None:
         type, vectors = floats.sum_type(b, self.operand), self.abreast * self.vectors
         inputs = [block.inputs + row * block.input_pitch for row in rows]
         last = b.index(block.panels - 1)  # A panel that is missing repeats it.
         panels = [block.panel + b.at_most(last, index) * block.panel_bytes for index in range(self.abreast)]
         sums = [self.tile.start(b, [b.constant(type, 0)] * vectors) for _ in rows]
-        for step in self._steps(b, steps, ahead):
+        for step in steps:
             offset = step * (self.term_bytes * self.tile.step_inputs)
             weights = [each for panel in panels for each in self._weights(b, panel + offset)]
             self.tile.multiply(b, sums, [each + step * block.input_step for each in inputs], weights)
@@ -155,6 +151,11 @@ class Blocking(NamedTuple):
     def _weights(self, b: Builder, address: Value) -> list[Value]:
         dtype = self.operand.accumulator if self.stored == self.operand else self.stored
         return [floats.load(b, dtype, address + vector * self.lanes * dtype.size) for vector in range(self.vectors)]
+
+
+def _plain_steps(b: Builder, steps: Value) -> Iterator[Value]:
+    with b.loop(steps) as step:
+        yield step
 
 
 def blockings(target: Target, dtype: DType, rows: int) -> Iterator[Blocking]:

@@ -1,17 +1,17 @@
-"""Fetching a list of regions towards the core's cache at an even pace, while the tiles multiply.
+"""Fetching a panel and a list of regions towards the core's cache, while the tiles multiply.
 
 A burst of prefetches would wait for the memory as long as the loads that it replaces.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dnnkit.backends.cpu.builder import Builder
 from dnnkit.backends.cpu.values import I64, POINTER, Index, Value
 from dnnkit.core.arrays import CACHE_LINE
 
-_RECORD = 24  # bytes of a region in a list
-_ENDLESS = 1 << 62
+_RECORD = 24  # of a region in a list
+_LINES_A_STEP = 2  # of the panel, at most
 
 
 class Region(NamedTuple):
@@ -21,38 +21,37 @@ class Region(NamedTuple):
     stride: Index
     lines: Index
 
-    @classmethod
-    def run(cls, start: Value, nbytes: Index) -> "Region":
-        return cls(start, CACHE_LINE, nbytes // CACHE_LINE)
 
-
-def listed(b: Builder, regions: Sequence[Region]) -> tuple[Value, Value]:
-    """The address of a list of those that have any lines, and the number of all their lines."""
-    records = b.stack((len(regions) + 1) * _RECORD)
-    end, total = records, b.index(0)
-    for region in (*regions, Region(records, 0, _ENDLESS)):
+def listed(b: Builder, regions: Sequence[Region]) -> tuple[Value, int]:
+    """The address of a list of them, and its length, which is never 0."""
+    records = b.stack(max(len(regions), 1) * _RECORD)
+    for number, region in enumerate(regions or [Region(records, 0, 0)]):
         for index, field in enumerate(map(b.index, region)):
-            b.store(field, end + 8 * index)
-        if region.lines is not _ENDLESS:
-            end, total = end + b.select(b.index(region.lines) > 0, _RECORD, 0), total + region.lines
-    return records, total
+            b.store(field, records + (number * _RECORD + 8 * index))
+    return records, max(len(regions), 1)
 
 
 class Fetcher:
-    """Goes through a list. The last record never ends, and fetches only the list itself."""
+    """Spreads the fetches over the steps of some tiles, with no branch in the innermost loop."""
 
-    def __init__(self, b: Builder, records: Value, lines_a_turn: Value) -> None:
-        self._b, self._lines = b, lines_a_turn
-        self._record, self._at = b.variable(records), b.variable(records)
-        self._stride, self._left = b.variable(0), b.variable(0)
+    def __init__(
+        self, b: Builder, panel: Value, nbytes: Index, records: Value, regions: Index, tiles: Value, steps: Value
+    ) -> None:
+        self._b, self._records, self._tiles, self._steps = b, records, tiles, steps
+        turns = b.at_least(tiles * steps, 1) * _LINES_A_STEP
+        self._at, self._pace = b.variable(panel), b.at_most((turns + nbytes - 1) // turns, CACHE_LINE)
+        self._run = b.at_least((steps + regions - 1) // regions, 1)
 
-    def turn(self) -> None:
-        b = self._b
-        with b.loop(self._lines):
-            with b.when(self._left.get().equals(0)):
-                for index, (field, type) in enumerate(((self._at, POINTER), (self._stride, I64), (self._left, I64))):
-                    field.set(b.load(type, self._record.get() + 8 * index))
-                self._record.set(self._record.get() + _RECORD)
-            b.prefetch(self._at.get())
-            self._at.set(self._at.get() + self._stride.get())
-            self._left.set(self._left.get() - 1)
+    def steps(self, tile: Value) -> Iterator[Value]:
+        """A loop over a tile's steps, in runs. Before each run, the tile fetches its share of one region."""
+        b, record = self._b, self._b.variable(self._records)
+        with b.loop(self._steps, self._run) as first:
+            start, stride, lines = (b.load(type, record.get() + 8 * n) for n, type in enumerate((POINTER, I64, I64)))
+            record.set(record.get() + _RECORD)
+            with b.loop(lines - tile, self._tiles) as line:
+                b.prefetch(start + (tile + line) * stride)
+            with b.loop(b.at_most(self._steps - first, self._run)) as step:
+                yield first + step
+                for line_number in range(_LINES_A_STEP):
+                    b.prefetch(self._at.get() + self._pace * line_number)
+                self._at.set(self._at.get() + self._pace * _LINES_A_STEP)

@@ -117,6 +117,7 @@ class Product:
             **{"segment": segment, "sum_rows": height * waits, "staged_pitch": pitch, "panel_bytes": panel_bytes},
             **{"a.row": rows.strides[A], "a.term": terms.strides[A], "out.row": rows.strides[OUT]},
             **{"b.column": columns.strides[B], "b.term": terms.strides[B]},
+            "looks_ahead": not self.on_the_fly and blocking.looks_ahead(height, self.packing.nbytes),
             **batch_arguments(matrices.batch if self.on_the_fly else self._over_panels()),
             **Ends.arguments(self.problem, columns),
         }

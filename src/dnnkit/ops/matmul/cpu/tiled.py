@@ -106,19 +106,20 @@ class Tiled(NamedTuple):
         with b.when(is_first):
             ends.start(b, b.scratch("bias"), first, count, blocking.span)
         panel, next_panel = self._weights(b, task, column, count, first_term, terms)
-        regions = [Region.run(next_panel, terms * blocking.term_bytes)] * (self.on_the_fly is None)
         out_bytes, touched = blocking.span * ends.out.size, b.select(in_place | is_last, task.rows, 0)
-        regions += [Region(out + (out_bytes + line), out_pitch, touched) for line in range(0, out_bytes, CACHE_LINE)]
+        regions = [Region(out + (out_bytes + line), out_pitch, touched) for line in range(0, out_bytes, CACHE_LINE)]
         if self.reading == "by columns":
             regions += self._next_inputs(b, task, inputs, column, terms)
-        soon, soon_lines = listed(b, regions * blocking.fetches)
+        soon, soon_regions = listed(b, regions * blocking.fetches)
         block = Block(
             inputs=inputs.start,
             panel=panel,
             earlier=b.select(is_first, b.scratch("bias"), sums),
             sums=sums,
+            next_panel=next_panel,
             soon=soon,
-            soon_lines=soon_lines,
+            next_bytes=terms * blocking.term_bytes * b.argument("looks_ahead"),
+            soon_regions=soon_regions,
             rows=task.rows,
             terms=terms,
             panels=(count + (blocking.width - 1)) // blocking.width,

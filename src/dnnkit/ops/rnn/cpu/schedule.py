@@ -30,6 +30,7 @@ class Schedule:
         self._lengths = lengths[self._order]
         self.order, self.lengths = numpy_address(self._order), numpy_address(self._lengths)
         self.whole = Stretch(0, steps, 0, int(lengths.sum()))
+        self._stretches: dict[int, list[Stretch]] = {}
 
     @classmethod
     def full(cls, steps: int, batch: int) -> "Schedule":
@@ -39,6 +40,11 @@ class Schedule:
         """Of so many steps each, but for the last."""
         if 0 < self.whole.steps <= steps:
             return [self.whole]
+        if steps not in self._stretches:
+            self._stretches[steps] = self._cut(steps)
+        return self._stretches[steps]
+
+    def _cut(self, steps: int) -> list[Stretch]:
         starts = [*range(0, self.whole.steps, steps), self.whole.steps]
         rows = [int(np.minimum(self._lengths, step).sum()) for step in starts]
         return [

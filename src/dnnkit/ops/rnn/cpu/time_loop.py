@@ -82,6 +82,7 @@ class TimeLoop:
         arguments = team_arguments(min(threads, units), units) | {
             **{"batch": problem.batch, "hidden": problem.hidden, "reverse": self.number % problem.directions},
             **{"blocks": blocks, "unit_rows": rows, "unit_hidden": hidden},
+            "looks_ahead": blocking.looks_ahead(rows, sum(each.nbytes for each in self.packings)),
             "sum_pitch": (sum_pitch := odd_lines(hidden * sections[0] * size)),
             "pitch": row_pitch(problem.hidden, problem.dtype.accumulator),
         }

@@ -65,18 +65,20 @@ class Unit:
             sums, is_first = b.scratch("sums") + index * (blocking.width * self.size), first_term.equals(0)
             is_last = first_term + terms >= all_terms
             next_panel = b.select(is_last, following, panel + terms * blocking.term_bytes)
-            regions = [Region.run(next_panel, terms * blocking.term_bytes)]
+            regions: list[Region] = []
             for line in range(0, blocking.span // sections * self.size, CACHE_LINE):
                 spot = Spot(b, self, [self.first_rank], index * blocking.width // sections + line // self.size)
                 regions += [Region(*each, b.select(is_last, self.rows(soon.live), 0)) for each in soon.lines(spot)]
-            fetched, lines = listed(b, regions * blocking.fetches)
+            fetched, fetched_regions = listed(b, regions * blocking.fetches)
             block = Block(
                 inputs=inputs + (self.first_rank * pitch + first_term * blocking.operand.size),
                 panel=panel,
                 earlier=b.select(is_first, b.scratch("zeros"), sums),
                 sums=sums,
+                next_panel=next_panel,
                 soon=fetched,
-                soon_lines=lines,
+                next_bytes=terms * blocking.term_bytes * b.argument("looks_ahead"),
+                soon_regions=fetched_regions,
                 rows=rows,
                 terms=terms,
                 panels=count - index,
