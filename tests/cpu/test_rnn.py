@@ -49,6 +49,15 @@ def test_stretches_shorter_than_the_sequence(case, monkeypatch):
         check(case.but(steps=5, lengths=(2, 5, 0, 1, 3)))
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [{"layers": 3, "dropout": 0.5}, {"bidirectional": True, "skip_input": True}, {"layout": "channel_slice"}],
+    ids=["three_layers", "both_directions", "slices"],
+)
+def test_sequences_of_whole_vectors_are_used_where_they_lie(changes):
+    check(Case(steps=5, batch=70, **changes))  # two stretches
+
+
 def test_sums_of_several_segments_and_units_of_several_blocks():
     check(Case(cell="tanh", steps=2, batch=100, inputs=530, hidden=530))
 

@@ -4,6 +4,7 @@ Each pass runs its time loop over the whole sequence. Its weights' gradients, an
 each one matrix product over all the rows.
 """
 
+import ctypes
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,13 +16,13 @@ from dnnkit.ops.matmul.cpu.blocking import Blocking
 from dnnkit.ops.matmul.cpu.packing import Packer
 from dnnkit.ops.matmul.cpu.product import Product
 from dnnkit.ops.rnn.cpu import reserve, reversal
-from dnnkit.ops.rnn.cpu.areas import Area, row_pitch
+from dnnkit.ops.rnn.cpu.areas import Area, in_place, row_pitch
 from dnnkit.ops.rnn.cpu.driver import Call, Driver
 from dnnkit.ops.rnn.cpu.gate_sums import gate_summer
 from dnnkit.ops.rnn.cpu.moving import mover
 from dnnkit.ops.rnn.cpu.products import cheapest, column_sums, matrix, transposed
 from dnnkit.ops.rnn.cpu.units import PARTS
-from dnnkit.ops.rnn.problem import RnnBackwardProblem
+from dnnkit.ops.rnn.problem import Operand, RnnBackwardProblem
 
 
 class _Gradient(NamedTuple):
@@ -41,6 +42,7 @@ class _Pass(NamedTuple):
     reverse: Callable[..., None]
     areas: tuple[Area, ...]  # the time loop's
     gradients: list[_Gradient]
+    twins: tuple[Operand, Operand] | None
     spread: Callable[[Call], None]  # adds to the layer's dx
 
 
@@ -53,9 +55,8 @@ class Backward(Driver):
         sections = max(reversal.SECTIONS[loop.cell] for loop in self.loops)
         self._gradients = take(self._rows, row_pitch(sections * network.hidden, blocking.operand))
         self._peepholes = take(3 * len(passes), self.pitch)
-        between = [take(self._rows, row_pitch(network.inputs(1), self.sums)) for _ in range(min(network.layers, 2))]
-        dx = take(self._rows, row_pitch(network.inputs(0), self.sums))
-        self._sequences = [dx, *(between[layer % 2] for layer in range(network.layers))]  # each layer's dx, then dy
+        self._dx, self._dy = in_place(network, problem.dx), in_place(network, problem.dy)
+        self._sequences = self._layer_gradients()
 
         self._sums = [self._weight_gradients(number) for number in passes]
         self._spreads = [self._spread(number) for number in passes]
@@ -65,6 +66,19 @@ class Backward(Driver):
         plain = [loop for loop, own in zip(self.loops, network.passes) if not own.w_hh.spec.packed]
         self._panels = take(1, max((sum(each.nbytes for each in loop.packings) for loop in plain), default=0))
         self._input_panels = take(1, max(job.packed_bytes for job, _ in self.jobs if isinstance(job, Product)))
+
+    def _layer_gradients(self) -> list[Area]:
+        """Each layer's dx, then dy."""
+        network, take = self.problem, self.room.take
+        held = network.layers - bool(self._dy)
+        between = [take(self._rows, row_pitch(network.inputs(1), self.sums)) for _ in range(min(held, 2))]
+        dx = self._dx or take(self._rows, row_pitch(network.inputs(0), self.sums))
+        return [dx, *(between[layer % 2] for layer in range(held)), *([self._dy] if self._dy else [])]
+
+    def _twins(self, number: int) -> tuple[Operand, Operand] | None:
+        """The gradients of the two biases, if the second is a copy of the first."""
+        dw, differ = self._call.dweights[number], reversal.recurrent_section(self.loops[number].cell)
+        return (dw.b_ih, dw.b_hh) if dw.b_ih and dw.b_hh and not differ else None
 
     def _sections(self, first: int, count: int) -> tuple[Area, Any]:
         hidden, operand = self.problem.hidden, self.blocking.operand
@@ -88,7 +102,8 @@ class Backward(Driver):
                 product = cheapest(transposed(gradients), b, out, dtype)
                 start = Area(weight.slot, first * hidden * out.strides[0], 0)
                 found.append(_Gradient(product, area, inputs, start, count * hidden))
-        for vector, section, count in ((dw.b_ih, 0, gates), (dw.b_hh, recurrent, gates), (dw.peepholes, gates, 3)):
+        b_hh = None if self._twins(number) else dw.b_hh
+        for vector, section, count in ((dw.b_ih, 0, gates), (b_hh, recurrent, gates), (dw.peepholes, gates, 3)):
             if vector:
                 area, gradients = self._sections(section, count)
                 found.append(_Gradient(column_sums(gradients, dtype), None, area, Area(vector.slot, 0, 0), 1))
@@ -111,8 +126,9 @@ class Backward(Driver):
                 self._before.append(
                     self.load_gates(weights.peepholes, 3, self._peepholes.moved(3 * number * self.pitch))
                 )
-        self._gather = mover(problem.dy.spec, self._sequences[-1].pitch, settings, outwards=False)
-        self._scatter = mover(problem.dx.spec, self._sequences[0].pitch, settings, outwards=True)
+        dx, dy = self._sequences[0], self._sequences[-1]
+        self._gather = None if self._dy else mover(problem.dy.spec, dy.pitch, settings, outwards=False)
+        self._scatter = None if self._dx else mover(problem.dx.spec, dx.pitch, settings, outwards=True)
         self._passes = [self._pass(number) for number in range(len(network.passes))]
 
     def _pass(self, number: int) -> _Pass:
@@ -135,6 +151,7 @@ class Backward(Driver):
                 kept.gates,
             ),
             gradients=[self._compiled(each) for each in self._sums[number]],
+            twins=self._twins(number),
             spread=self._spreader(number),
         )
 
@@ -165,13 +182,15 @@ class Backward(Driver):
         ranks = schedule.order, schedule.lengths, 0, network.steps
         for chore in self._before:
             chore(at, schedule)
-        self._gather(0, at[problem.dy.slot], self._sequences[-1].at(at), *ranks)
+        if self._gather:
+            self._gather(0, at[problem.dy.slot], self._sequences[-1].at(at), *ranks)
         for layer in reversed(range(network.layers)):
             for own in self._passes[layer * network.directions :][: network.directions]:
                 self._run_pass(call, own)
             if self.dropper and layer:
                 self.dropper.drop(self._sequences[layer].at(at), schedule, call.numbers, layer - 1)
-        self._scatter(0, at[problem.dx.slot], self._sequences[0].at(at), *ranks)
+        if self._scatter:
+            self._scatter(0, at[problem.dx.slot], self._sequences[0].at(at), *ranks)
         for chore in self._after:
             chore(at, schedule)
 
@@ -184,4 +203,7 @@ class Backward(Driver):
                 packer.launch(0, b.at(at), self._input_panels.at(at), call.schedule.whole.rows)
             operands = a.at(at) if a else numpy_address(self._one), (self._input_panels if packer else b).at(at)
             multiply(call.scratch, *operands, 0, out.at(at), rows, call.schedule.whole.rows)
+        if own.twins:
+            source, copy = own.twins
+            ctypes.memmove(at[copy.slot], at[source.slot], copy.spec.nbytes)
         own.spread(call)

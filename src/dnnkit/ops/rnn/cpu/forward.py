@@ -14,7 +14,7 @@ from dnnkit.ops.matmul.cpu.blocking import Blocking
 from dnnkit.ops.matmul.cpu.packing import Packer, Packing
 from dnnkit.ops.matmul.cpu.product import Product
 from dnnkit.ops.rnn.cpu import recurrence, reserve
-from dnnkit.ops.rnn.cpu.areas import NOWHERE, Area, row_pitch
+from dnnkit.ops.rnn.cpu.areas import NOWHERE, Area, in_place, row_pitch
 from dnnkit.ops.rnn.cpu.driver import Call, Driver
 from dnnkit.ops.rnn.cpu.moving import Move, mover
 from dnnkit.ops.rnn.cpu.products import cheapest, matrix, transposed
@@ -46,7 +46,8 @@ class Forward(Driver):
         self._vectors = take(len(passes) * recurrence.VECTORS, self.pitch)
         self._factors = take(recurrence.FACTORS * problem.batch, self.pitch)
         self._projected = self._rows(problem.gates * problem.hidden, whole=False)
-        self._sequences = [*self._layer_inputs(), self._rows(problem.hidden, whole=False)]
+        self._x, self._y = in_place(problem, problem.x), in_place(problem, problem.y)
+        self._sequences = [*self._layer_inputs(), self._y or self._rows(problem.hidden, whole=False)]
         self._projections = [self._projection(number) for number in passes]
         self.jobs += [(each, self._stretches) for each in self._projections if each]
         self._panels = self._room_for_panels()
@@ -60,7 +61,8 @@ class Forward(Driver):
         if self._reserve:
             return self._reserve.inputs
         between = [self._rows(problem.inputs(1), whole=self._is_layerwise) for _ in range(min(problem.layers - 1, 2))]
-        return [self._rows(problem.inputs(0), whole=False), *(between[n % 2] for n in range(problem.layers - 1))]
+        first = self._x or self._rows(problem.inputs(0), whole=False)
+        return [first, *(between[n % 2] for n in range(problem.layers - 1))]
 
     def _projection(self, number: int) -> Product | None:
         """Weights that several stretches share are packed once."""
@@ -112,9 +114,9 @@ class Forward(Driver):
         layer, direction = divmod(number, problem.directions)
         inputs, outputs, half = *self._sequences[layer : layer + 2], problem.hidden * self.sums.size
         gather = scatter = None
-        if layer == 0 and not (direction and inputs.whole):
+        if layer == 0 and not self._x and not (direction and inputs.whole):
             gather = mover(problem.x.spec, inputs.pitch, settings, outwards=False, steps=self._steps)
-        if layer == problem.layers - 1:
+        if layer == problem.layers - 1 and not self._y:
             y = replace(problem.y.spec, shape=(problem.steps, problem.batch, problem.hidden))
             scatter = mover(y, outputs.pitch, settings, outwards=True, steps=self._steps)
         arguments = {

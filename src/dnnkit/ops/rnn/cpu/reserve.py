@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from dnnkit.core.integers import round_up
 from dnnkit.ops.matmul.cpu.blocking import WIDEST
-from dnnkit.ops.rnn.cpu.areas import NOWHERE, Area, Room, row_pitch
+from dnnkit.ops.rnn.cpu.areas import NOWHERE, Area, Room, in_place, row_pitch
 from dnnkit.ops.rnn.problem import RnnProblem
 
 # The values that a step keeps for each hidden unit. "reset_first" is the GRU that is not linear_before_reset.
@@ -32,7 +32,8 @@ def cell_of(problem: RnnProblem, number: int) -> str:
 
 def layout(problem: RnnProblem, slot: int) -> Reserve:
     room, rows, sums = Room(slot), problem.steps * problem.batch, problem.dtype.accumulator
-    inputs = [room.take(rows, row_pitch(problem.inputs(layer), sums)) for layer in range(problem.layers)]
+    inputs = [in_place(problem, problem.x) or room.take(rows, row_pitch(problem.inputs(0), sums))]
+    inputs += [room.take(rows, row_pitch(problem.inputs(layer), sums)) for layer in range(1, problem.layers)]
     pitch, kept = row_pitch(problem.hidden, sums), KEPT[cell_of(problem, 0)] * round_up(problem.hidden, WIDEST)
     passes = [
         PassReserve(
