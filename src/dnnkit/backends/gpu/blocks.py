@@ -69,7 +69,8 @@ class Layout:
         """Outermost first: the passive ones, merged where they can be, and the axes by their dimensions."""
         first, found = self.specs[0], list[Loop | int]()
         order = sorted(first.order, key=lambda d: first.shape[d] > 1)
-        for is_axis, dimensions in itertools.groupby(order, self.axes.__contains__):
+        for is_axis, group in itertools.groupby(order, self.axes.__contains__):
+            dimensions = list(group)
             found += dimensions if is_axis else nest.loops_over(first.shape, dimensions, [s.steps for s in self.specs])
         return found if len(found) > len(self.axes) else [Loop(1, (0,) * len(self.specs)), *found]
 

@@ -11,7 +11,8 @@ _BURST = 20  # calls timed together, which spreads the cost of the events
 _COLD_CALLS = 5
 _STALL_CYCLES = 1 << 21  # about a millisecond
 _MOST_STALLS = 6
-_LONG_CALL = 2e-3  # seconds; one such call is a sample by itself
+# Seconds. A longer burst could hold more launches than the driver queues, and would then run at the host's pace.
+_LONGEST_BURST = 1.5e-3
 
 
 def device_seconds(call: Callable[[], object], *, cold: bool) -> float:
@@ -23,7 +24,8 @@ def device_seconds(call: Callable[[], object], *, cold: bool) -> float:
     if cold:
         return statistics.median(_queued_seconds(call, 1, before=_flush_cache) for _ in range(_COLD_CALLS))
     single = _queued_seconds(call, 1, before=call)
-    return single if single > _LONG_CALL else _queued_seconds(call, _BURST, before=call)
+    count = min(_BURST, int(_LONGEST_BURST / single))
+    return _queued_seconds(call, count, before=call) if count > 1 else single
 
 
 def launch_seconds(call: Callable[[], object]) -> float:

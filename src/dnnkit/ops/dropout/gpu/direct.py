@@ -18,7 +18,7 @@ from dnnkit.ops.gpu_candidates import Variant, prepared, seconds
 from dnnkit.ops.gpu_candidates import why_not as why_not
 
 # As the arguments of drawing.Tiling, with the best on an H100 first.
-TILINGS = {"philox": ((4, 32, 0), (4, 16, 0)), "xorwow": ((2, 64, 8), (2, 64, 16))}
+TILINGS = {"philox": ((4, 32, 0), (4, 16, 0)), "xorwow": ((1, 64, 8), (2, 64, 16))}
 
 
 def candidates(problem: DropoutProblem, settings: Settings) -> list[Candidate]:

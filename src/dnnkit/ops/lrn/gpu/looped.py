@@ -1,4 +1,4 @@
-"""LRN with any window, by loops over its cells. The loads bound its speed, and going backward their number is squared."""
+"""LRN with any window, by loops over its cells. Loads bound the speed, and going backward their number is squared."""
 
 # ruff: noqa: RUF005 (Triton has no starred expressions in tuples.)
 

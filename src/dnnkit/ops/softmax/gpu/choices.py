@@ -16,9 +16,10 @@ from dnnkit.ops.softmax.gpu import columns, resident, streamed
 from dnnkit.ops.softmax.gpu.summary import Method
 from dnnkit.ops.softmax.problem import SoftmaxProblem
 
-RESIDENT = (1, 4), (4, 4), (8, 4), (16, 4), (32, 4)  # warps, and vectors for each thread
-STREAMED = (16, 4), (8, 4)  # warps, and loads in flight
-_SPLIT_WARPS, _SPLIT_DEPTH, _PARTS_A_MULTIPROCESSOR = 8, 4, 4
+_RESIDENT = (1, 4), (4, 4), (8, 4), (16, 4), (32, 4)  # warps, and vectors for each thread
+_STREAMED_WARPS, _SPLIT_WARPS = (32, 16, 8), 8
+_DEPTH = 4  # of loads in flight
+_PARTS_A_MULTIPROCESSOR = 4
 _MOST_COLUMN_VALUES = 96  # in a thread's registers, if it is to take several rows
 
 
@@ -46,7 +47,7 @@ def _short(problem: SoftmaxProblem, rows: Rows, method: Method, grid: Grid) -> I
 
 
 def _resident(problem: SoftmaxProblem, rows: Rows, method: Method, grid: Grid) -> Iterator[Variant]:
-    for warps, vectors in RESIDENT:
+    for warps, vectors in _RESIDENT:
         tile = rows.tile(warps, vectors, rows.size)
         if tile.columns >= rows.size:
             programs = functools.partial(resident.programs, problem, rows, method, grid, tile)
@@ -55,16 +56,17 @@ def _resident(problem: SoftmaxProblem, rows: Rows, method: Method, grid: Grid) -
 
 def _streamed(problem: SoftmaxProblem, rows: Rows, method: Method, grid: Grid) -> Iterator[Variant]:
     programs = functools.partial(streamed.programs, problem, rows, method, grid)
-    for warps, depth in STREAMED:
+    for warps in _STREAMED_WARPS:
+        # Large programs keep few rows in flight, so the cache holds more of each. But they idle between the passes.
         tile = rows.streaming_tile(warps)
-        yield Variant(
-            f"streamed {tile}, {depth} deep", 1.3 * rows.idleness(tile), functools.partial(programs, tile, depth, 1)
-        )
+        steps = ceil_div(max(rows.size, 1), _DEPTH * tile.columns)
+        slowdown = 1.2 * rows.idleness(tile) * (1 + 0.3 / steps) * (1 + 1 / warps)
+        yield Variant(f"streamed {tile}", slowdown, functools.partial(programs, tile, _DEPTH, 1))
     tile = rows.streaming_tile(_SPLIT_WARPS)
     filling = _PARTS_A_MULTIPROCESSOR * rows.card.multiprocessors // max(rows.programs(tile), 1)
-    if (parts := min(ceil_div(rows.size, _SPLIT_DEPTH * tile.columns), filling)) > 1:
+    if (parts := min(ceil_div(rows.size, _DEPTH * tile.columns), filling)) > 1:
         split, workspace = (
-            functools.partial(programs, tile, _SPLIT_DEPTH, parts),
+            functools.partial(programs, tile, _DEPTH, parts),
             streamed.workspace_bytes(rows, tile, parts),
         )
         yield Variant(f"split {tile}", 1.6 * rows.idleness(tile, parts), split, workspace)
