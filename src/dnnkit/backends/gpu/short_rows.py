@@ -48,7 +48,8 @@ def packing_of(rows: Rows, grid: Grid) -> tuple[Packing, int]:
     lanes, width = triton.next_power_of_2(taken), triton.next_power_of_2(rows.size)
     known: Scalar = grid.integer(total, math.gcd(total, rows.vector))
     packing = Packing(known, rows.size, taken, _CELLS, lanes, width, total % rows.vector > 0)
-    return packing, min(max(lanes // rows.card.warp_size, 1), 4)
+    # With one warp Triton would gather by thousands of shuffles.
+    return packing, min(max(lanes // rows.card.warp_size, 2), 4)
 
 
 @triton.jit
