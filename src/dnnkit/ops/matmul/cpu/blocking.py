@@ -15,9 +15,10 @@ from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.values import I64, POINTER, VOID, Index, Value
+from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.core.dtypes import BFLOAT16, DType
 from dnnkit.core.integers import ceil_div, even_share, round_up
-from dnnkit.ops.matmul.cpu.fetching import Fetcher
+from dnnkit.ops.matmul.cpu.fetching import Fetcher, Wanted
 
 LONGEST_SEGMENT = 512  # terms of a sum; a panel of so many stays in the core's cache
 WIDEST = 16  # lanes
@@ -57,6 +58,7 @@ class Blocking(NamedTuple):
     rows: int
     vectors: int  # of a panel
     abreast: int = 1  # panels that a tile of few rows takes at once
+    step_lines: int = 1  # of the next panel, that each step of a tile fetches at most
 
     @property
     def name(self) -> str:
@@ -123,7 +125,8 @@ class Blocking(NamedTuple):
         """The tiles are as even in height as they can be."""
         rows, steps = b.index(block.rows), tile_count(b.index(block.terms), self.tile.step_inputs)
         tiles, first = tile_count(rows, self.rows), b.variable(0)
-        ahead = Fetcher(b, block.next_panel, block.next_bytes, block.soon, block.soon_regions, tiles, steps)
+        wanted = Wanted(block.next_panel, block.next_bytes, block.soon, block.soon_regions)
+        ahead = Fetcher(b, wanted, tiles, steps, self.step_lines)
         with b.loop(tiles) as done:
             height = (rows - first.get() + (tiles - done - 1)) // (tiles - done)
             for each in range(1, self.rows + 1):
@@ -168,7 +171,9 @@ def blockings(target: Target, dtype: DType, rows: int) -> Iterator[Blocking]:
         if height <= 3 and height <= most_rows(target, abreast * vectors) + (height == 1):
             yield Blocking(target, operand, dtype if widens_cheaply else operand, height, vectors, abreast)
         else:
-            yield Blocking(target, operand, operand, most_rows(target, vectors), vectors)
+            tallest = most_rows(target, vectors)
+            falls_behind = ceil_div(height, tallest) * CACHE_LINE < vectors * target.vector_bytes  # at a line a step
+            yield Blocking(target, operand, operand, tallest, vectors, step_lines=1 + falls_behind)
 
 
 def segment_of(terms: int) -> int:

@@ -11,7 +11,6 @@ from dnnkit.backends.cpu.values import I64, POINTER, Index, Value
 from dnnkit.core.arrays import CACHE_LINE
 
 _RECORD = 24  # of a region in a list
-_LINES_A_STEP = 2  # of the panel, at most
 
 
 class Region(NamedTuple):
@@ -31,14 +30,20 @@ def listed(b: Builder, regions: Sequence[Region]) -> tuple[Value, int]:
     return records, max(len(regions), 1)
 
 
+class Wanted(NamedTuple):
+    panel: Value
+    panel_bytes: Index
+    records: Value
+    regions: Index
+
+
 class Fetcher:
     """Spreads the fetches over the steps of some tiles, with no branch in the innermost loop."""
 
-    def __init__(
-        self, b: Builder, panel: Value, nbytes: Index, records: Value, regions: Index, tiles: Value, steps: Value
-    ) -> None:
-        self._b, self._records, self._tiles, self._steps = b, records, tiles, steps
-        turns = b.at_least(tiles * steps, 1) * _LINES_A_STEP
+    def __init__(self, b: Builder, wanted: Wanted, tiles: Value, steps: Value, step_lines: int) -> None:
+        panel, nbytes, self._records, regions = wanted
+        self._b, self._tiles, self._steps, self._lines = b, tiles, steps, step_lines
+        turns = b.at_least(tiles * steps, 1) * self._lines
         self._at, self._pace = b.variable(panel), b.at_most((turns + nbytes - 1) // turns, CACHE_LINE)
         self._run = b.at_least((steps + regions - 1) // regions, 1)
 
@@ -52,6 +57,6 @@ class Fetcher:
                 b.prefetch(start + (tile + line) * stride)
             with b.loop(b.at_most(self._steps - first, self._run)) as step:
                 yield first + step
-                for line_number in range(_LINES_A_STEP):
+                for line_number in range(self._lines):
                     b.prefetch(self._at.get() + self._pace * line_number)
-                self._at.set(self._at.get() + self._pace * _LINES_A_STEP)
+                self._at.set(self._at.get() + self._pace * self._lines)
