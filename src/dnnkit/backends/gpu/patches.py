@@ -70,7 +70,7 @@ def load(patch: Patch, place: tl.tuple, other: tl.tensor = 0) -> tl.tuple:
 
 
 @triton.jit
-def store(patch: Patch, place: tl.tuple, cells: tl.tuple, blend: Blend = None) -> None:
+def store(patch: Patch, place: tl.tuple, cells: tl.tuple, blend: Blend | None = None) -> None:
     addresses, masks = _runs(patch, place)
     for run in tl.static_range(len(masks)):
         parts: tl.tuple = ()
@@ -100,9 +100,11 @@ def _runs(patch: Patch, place: tl.tuple) -> tl.tuple:
         corner += tl.arange(0, patch.RUN)[None, :]
 
     UNSIGNED: tl.constexpr = tl.uint64 if patch.ends[0].dtype == tl.int64 else tl.uint32  # for one comparison, not two
-    addresses, masks = (corner,), (live,)
+    addresses: tl.tuple = (corner,)
+    masks: tl.tuple = (live,)
     for axis in tl.static_range(len(blocks)):
-        outer_addresses, outer_masks, inside = addresses, masks, ()
+        outer_addresses, outer_masks = addresses, masks
+        inside: tl.tuple = ()
         for each in tl.static_range(len(patch.cells[axis])):
             cell = blocks[axis] * patch.advances[axis] + patch.cells[axis][each]
             inside += (cell.to(UNSIGNED) < patch.ends[axis].to(UNSIGNED),)
@@ -117,10 +119,11 @@ def _runs(patch: Patch, place: tl.tuple) -> tl.tuple:
 @triton.jit
 def _apart(tile: tl.tensor, RUN: tl.constexpr) -> tl.tuple:
     """The columns of a run, which stay in their registers."""
-    parts = (tile,)
+    parts: tl.tuple = (tile,)
     for _ in tl.static_range(4):
         if len(parts) < RUN:
-            evens, odds = (), ()
+            evens: tl.tuple = ()
+            odds: tl.tuple = ()
             for each in tl.static_range(len(parts)):
                 even, odd = parts[each].reshape(tile.shape[0], RUN // len(parts) // 2, 2).split()
                 evens, odds = evens + (even,), odds + (odd,)

@@ -80,7 +80,8 @@ def _backward(
     place = patches.begin_blocks(grid, lanes)
     cells, given, marks = patches.load(x, place), patches.load(dy, place), patches.load(inside, place, -1)
     squares, cells = _sums_of_squares(cells, sums), patches.picked(cells, of_rim)
-    directs, terms = (), ()
+    directs: tl.tuple = ()
+    terms: tl.tuple = ()
     for each in tl.static_range(len(cells)):
         direct, term = formulas.gradients(given[each], cells[each], squares[each], numbers)
         # Outside the array the base may be so small that its power is infinite.

@@ -99,7 +99,8 @@ def _maximum(
             maxima += (state,)
         states = maxima
 
-    y, chosen = (), ()
+    y: tl.tuple = ()
+    chosen: tl.tuple = ()
     for each in tl.static_range(len(states)):
         y, chosen = y + (reductions.maximum_of(states[each], method),), chosen + (states[each][method.indexed],)
     patches.store(out, place, y, blend)
@@ -172,7 +173,8 @@ def _weighted(values: tl.tuple, weights: Weights, place: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def _uncropped(dx: tl.tuple, cells: Patch, place: tl.tuple) -> tl.tuple:
-    numbers, kept = patches.load(cells, place, -1), ()
+    numbers = patches.load(cells, place, -1)
+    kept: tl.tuple = ()
     for each in tl.static_range(len(dx)):
         kept += (tl.where(numbers[each] < 0, 0.0, dx[each]),)
     return kept

@@ -121,7 +121,8 @@ def _backward(
 def _term(place: tl.tuple, ranges: tl.tuple, terms: Terms, number: tl.tensor) -> tl.tuple:
     """The place of the term with that number. Each axis's range is a first cell, a count and a spacing."""
     number = tl.cast(number, terms.total.dtype)
-    cells, live = (), place[2] & (number < terms.total)
+    cells: tl.tuple = ()
+    live = place[2] & (number < terms.total)
     for axis in tl.static_range(len(ranges) - 1, -1, -1):
         first, count, spacing = ranges[axis]
         number, along = divided(number, terms.counts[axis])

@@ -42,7 +42,7 @@ def of_cell(value: tl.tensor, index: tl.tensor, method: Method) -> tl.tuple:
     if not method.propagate_nan:
         value = tl.where(value == value, value, method.outside)
     if method.indexed:  # noqa: SIM108 (Triton's conditional expressions cannot differ in type.)
-        state = value, tl.broadcast_to(index, value.shape)
+        state: tl.tuple = value, tl.broadcast_to(index, value.shape)
     else:
         state = (value,)
     return state
@@ -51,7 +51,7 @@ def of_cell(value: tl.tensor, index: tl.tensor, method: Method) -> tl.tuple:
 @triton.jit
 def combined(earlier: tl.tuple, later: tl.tuple, method: Method) -> tl.tuple:
     if method.averages:
-        state = (earlier[0] + later[0],)
+        state: tl.tuple = (earlier[0] + later[0],)
     elif method.indexed:
         wins = (later[0] > earlier[0]) | (later[0] != later[0]) | (earlier[1] < 0)
         state = tl.where(wins, later[0], earlier[0]), tl.where(wins, later[1], earlier[1])
@@ -65,7 +65,7 @@ def reduced(state: tl.tuple, method: Method, AXIS: tl.constexpr) -> tl.tuple:
     """Along that axis of the tiles, whose lanes may hold the cells in any order."""
     value = state[0]
     if method.averages:
-        found = (tl.sum(value, AXIS, keep_dims=True),)
+        found: tl.tuple = (tl.sum(value, AXIS, keep_dims=True),)
     else:
         is_nan = value != value
         highest = tl.max(tl.where(is_nan, method.outside, value), AXIS, keep_dims=True)

@@ -45,7 +45,7 @@ def _resident(grid: Grid, layer: Layer) -> None:
         end_values = pieces.load(layer, ends)
     body = pieces.body(layer, row, 0)
     values = pieces.load(layer, body)
-    summaries = (pieces.summaries(layer, values),)
+    summaries: tl.tuple = (pieces.summaries(layer, values),)
     if layer.skewed:
         summaries += (pieces.summaries(layer, end_values),)
     factors = summary.factors_of(summary.joined(summaries, layer.method, 1), layer.method)

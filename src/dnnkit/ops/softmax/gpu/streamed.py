@@ -75,12 +75,12 @@ def _first_pass(layer: Layer, parts: Parts, row: tl.tensor, part: tl.tensor) -> 
     """Each lane keeps a summary of its own, so the loop has no exchange between threads."""
     lanes = summary.of_nothing(tl.zeros((layer.rows.TILE, layer.columns.TILE), layer.blend.alpha.dtype))
     for step in range(part * parts.steps, (part + 1) * parts.steps):
-        summaries = (lanes,)
+        summaries: tl.tuple = (lanes,)
         for each in tl.static_range(parts.DEPTH):
             values = pieces.load(layer, pieces.body(layer, row, step * parts.DEPTH + each))
             summaries += (pieces.summaries(layer, values),)
         lanes = summary.joined(summaries, layer.method)
-    whole = (lanes,)
+    whole: tl.tuple = (lanes,)
     if layer.skewed:
         whole += (pieces.summaries(layer, pieces.load(layer, pieces.ends(layer, row, part == 0))),)
     return summary.joined(whole, layer.method, 1)
