@@ -61,7 +61,8 @@ class RowProduct:
         along, across = (matrices.columns, matrices.terms)[:: -1 if kernel.dense == "terms" else 1]
         vectors = across.size * ceil_div(along.size, kernel.target.lanes(kernel.row))
         nbytes = along.size * across.size * kernel.matrix.size
-        reading = nbytes / (16 if nbytes > kernel.target.cache_bytes else 32)
+        # From beyond the core's cache, its many streams come a little slower than packed panels do.
+        reading = nbytes / (14 if nbytes > kernel.target.cache_bytes else 32)
         return matrices.products * (max(vectors * (1 if kernel.dense else 40), reading) + 3 * across.size + 100)
 
     def work(self, threads: int) -> Work:
