@@ -41,7 +41,7 @@ def method_of(problem: PoolProblem) -> Method:
 def of_cell(value: tl.tensor, index: tl.tensor, method: Method) -> tl.tuple:
     if not method.propagate_nan:
         value = tl.where(value == value, value, method.outside)
-    if method.indexed:  # noqa: SIM108 (Triton's conditional expressions cannot differ in type.)
+    if method.indexed:
         state: tl.tuple = value, tl.broadcast_to(index, value.shape)
     else:
         state = (value,)
