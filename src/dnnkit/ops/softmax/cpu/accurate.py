@@ -115,6 +115,8 @@ def _fetching(
     ahead = [walk.shape.rows * ceil_div(_AHEAD, elements) * stride for stride in walk.over[0].strides]
     fits = walk.group_bytes * len(every) <= walk.target.cache_bytes // 2
     ahead[-1] *= elements <= _TASK
+    if problem.backward and not walk.shape.across and problem.row_size <= _SHORT_ROW:
+        return ahead, (every, ())  # The hardware's own fetching keeps up only with long rows.
     if problem.backward:
         return ahead, (output, inputs) if fits and walk.shape.across else ((), ())
     return ahead, (every if fits else output, ())
