@@ -39,6 +39,12 @@ def by_register(b: Builder, function: Callable[..., Value], *operands: Value) ->
     return b.concatenate(list(map(function, *parts)))
 
 
+def in_step(b: Builder, x: Value) -> Value:
+    """Every register of a wide value gets this far before any goes on. LLVM would finish one chain after another."""
+    register = b.target.vector_bytes * 8 // x.type.bits
+    return x if x.type.lanes <= register or x.type.lanes % register else by_register(b, b.settled, x)
+
+
 def folded(b: Builder, x: Value, combine: Combine, segment: int) -> Value:
     """One lane for each `segment`, whose lanes are combined by halves."""
     while segment > 1:

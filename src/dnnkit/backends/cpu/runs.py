@@ -46,6 +46,19 @@ def spans(b: Builder, length: Value, lanes: int) -> Iterator[Span]:
         yield partial_span(b, whole, lanes, length - whole)
 
 
+def _store_leading(b: Builder, stored: Value, address: Value, count: Value) -> None:
+    """A store for each bit of the count. Before AVX-512, a masked one goes lane by lane or is slow on AMD."""
+    size, count = 1 << stored.type.lanes.bit_length() - 1, b.clamp(count, 0, stored.type.lanes)
+    rest, at = b.variable(stored), b.variable(address)
+    while size:
+        left = b.variable(b.resize(rest.get(), size))
+        with b.when((count & size) > 0):
+            b.store(left.get(), at.get())
+            at.set(at.get() + size * stored.type.bits // 8)
+            left.set(b.shuffle(rest.get(), range(size, 2 * size)))
+        rest, size = left, size // 2
+
+
 class Run(NamedTuple):
     """Its elements are loaded as float32 or float64, and rounded as they are stored. Integers saturate."""
 
@@ -96,6 +109,8 @@ class Run(NamedTuple):
     def write(self, b: Builder, span: Span, stored: Value, *, streams: bool = False) -> None:
         if self._is_dense and span.live is None:
             (b.stream if streams else b.store)(stored, self.at(span.first))
+        elif self._is_dense and span.length is not None and b.target.vector_bytes < 64:
+            _store_leading(b, stored, self.at(span.first), span.length)
         else:
             name, where, live = self._masked(b, span, "store", "scatter")
             b.intrinsic(VOID, name, stored, where, b.constant(I32, 1), live)

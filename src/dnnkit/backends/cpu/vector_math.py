@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnnkit.backends.cpu.builder import Builder
-from dnnkit.backends.cpu.lanes import by_register
+from dnnkit.backends.cpu.lanes import by_register, in_step
 from dnnkit.backends.cpu.values import I16, I32, Operand, Value
 
 
@@ -38,7 +38,7 @@ def _polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
     """The constant term comes first."""
     total = b.constant(x.type, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        total = b.fma(total, x, coefficient)
+        total = in_step(b, b.fma(total, x, coefficient))
     return total
 
 
@@ -89,11 +89,13 @@ def exp(b: Builder, x: Value) -> Value:
 
 def decay(b: Builder, x: Value, *, quick: bool = False) -> Value:
     """`exp`, for x <= 0. With `quick`, float32 takes two steps fewer and is a few roundings less exact."""
-    underflows = x < _underflow(x)
-    exponent, power, rest, series = _split_exp(b, x, quick=quick)
-    mantissa = b.fma(rest, series, 1)
     if not has_avx512(b, x):
-        return b.select(underflows, 0, mantissa * power)
+        vanishes = -_FORMATS[x.type.bits].exponent_bias * math.log(2)  # where the power's bits are all 0
+        _, power, rest, series = _split_exp(b, b.at_least(x, vanishes), quick=quick)
+        return b.fma(rest, series, 1) * power
+    underflows = x < _underflow(x)
+    exponent, _, rest, series = _split_exp(b, x, quick=quick)
+    mantissa = b.fma(rest, series, 1)
 
     def scaled(part: Value, by: Value) -> Value:  # which leaves the multipliers free
         return b.intrinsic(
@@ -144,8 +146,15 @@ def sigmoid(b: Builder, x: Value, times: Operand = 1) -> Value:
 
 
 def tanh(b: Builder, x: Value) -> Value:
-    less_one = expm1(b, b.math("fabs", x) * -2)
-    return b.math("copysign", less_one / (less_one + 2), x)
+    """From exp(2 * x) - 1, as a power of two. A large exponent rounds coarsely, but tanh is flat there."""
+    form, scale, x = _FORMATS[x.type.bits], 2 / math.log(2), b.clamp(x, -_SATURATED / 2, _SATURATED / 2)
+    shifter = 1.5 * 2**form.mantissa_bits + form.exponent_bias
+    shifted = in_step(b, b.fma(x, scale, shifter))
+    fraction = in_step(b, b.fma(x, scale, -(shifted - shifter)))  # Negated differences keep the sign of a zero.
+    power = b.reinterpret(b.reinterpret(shifted, x.type.integer) << form.mantissa_bits, x.type)
+    series = [each * math.log(2) ** (n + 1) for n, each in enumerate(_exp_series(x.type.bits, form.exp_terms))]
+    less_one = in_step(b, b.fma(power * fraction, _polynomial(b, fraction, series), -(1 - power)))
+    return less_one / (less_one + 2)
 
 
 @functools.cache

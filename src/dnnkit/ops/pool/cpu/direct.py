@@ -206,8 +206,6 @@ def candidates(problem: PoolProblem, settings: Settings) -> list[Candidate]:
         cycles = (memory + _CYCLES_A_STEP * (problem.operations + problem.out.size) / lanes_used) * (1 + rank)
         offers.append(offer(type(way).__name__.lower(), _work(problem, walk, way, target), cycles, settings, arrays))
     if problem.backward and (work := scatter.work(problem, target)):
-        cycles = (memory + (2 + 32 / target.lanes(FLOAT32)) * problem.pooled.size) * (
-            1.5 if work.tasks < _FEWEST_TASKS else 1
-        )
+        cycles = (memory + scatter.cycles(problem, target)) * (1.5 if work.tasks < _FEWEST_TASKS else 1)
         offers.append(offer("scatter", work, cycles, settings, arrays))
     return offers

@@ -18,7 +18,7 @@ from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.runs import Run, Span, lane_numbers, spans
 from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.values import F32, I32, I64, Value
-from dnnkit.core.dtypes import DType
+from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.integers import ceil_div, even_share
 from dnnkit.core.spec import ArraySpec, channels_last_order
 from dnnkit.ops.pool.cpu.layer import narrowed
@@ -141,6 +141,12 @@ def _channels_a_unit(problem: PoolProblem) -> int | None:
         if all(each and each.strides == ArraySpec.dense(each.shape, order, each.dtype).strides for each in arrays):
             return channels
     return None
+
+
+def cycles(problem: PoolProblem, target: Target) -> float:
+    """An addition for each element of dy, and vectors that divide by each axis, and by interleaved channels."""
+    divisors = len(problem.axes) + (_channels_a_unit(problem) != 1)
+    return (2 + 16 * divisors / target.lanes(FLOAT32)) * problem.pooled.size
 
 
 def work(problem: PoolProblem, target: Target) -> Work | None:

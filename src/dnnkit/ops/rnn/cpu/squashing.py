@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from dnnkit.backends.cpu.builder import Builder
+from dnnkit.backends.cpu.lanes import in_step
 from dnnkit.backends.cpu.values import Value
 
 _FORMATS = {32: (23, 127, 4), 64: (52, 1023, 10)}  # the mantissa's bits, the exponent's bias, and the fit's degree
@@ -19,34 +20,26 @@ def sigmoid(b: Builder, x: Value) -> Value:
     """The highest exponent is that of infinity, so a closed gate is exactly 0."""
     bias = _FORMATS[x.type.bits][1]
     whole, fraction, slope = _power_of_two(b, x * -math.log2(math.e), bias + 1)
-    return 1 / _in_step(b, b.fma(whole, _in_step(b, b.fma(fraction, slope, 1)), 1))
+    return 1 / in_step(b, b.fma(whole, in_step(b, b.fma(fraction, slope, 1)), 1))
 
 
 def tanh(b: Builder, x: Value) -> Value:
     whole, fraction, slope = _power_of_two(b, x * (2 * math.log2(math.e)), 64)
-    less_one = _in_step(b, b.fma(whole * fraction, slope, whole - 1))
+    less_one = in_step(b, b.fma(whole * fraction, slope, whole - 1))
     return less_one / (less_one + 2)
 
 
 def _power_of_two(b: Builder, exponent: Value, highest: int) -> tuple[Value, Value, Value]:
     """(whole, fraction, slope), where the power is whole * (1 + fraction * slope)."""
     mantissa_bits, bias, degree = _FORMATS[exponent.type.bits]
-    exponent = _in_step(b, b.clamp(exponent, -64, highest))
+    exponent = in_step(b, b.clamp(exponent, -64, highest))
     shifter = 1.5 * 2**mantissa_bits + bias  # Beside it a float has no fraction, and its last bits are an exponent.
-    shifted = _in_step(b, exponent + shifter)
-    fraction, (*lower, top) = _in_step(b, exponent - _in_step(b, shifted - shifter)), _fit(degree)
+    shifted = in_step(b, exponent + shifter)
+    fraction, (*lower, top) = in_step(b, exponent - in_step(b, shifted - shifter)), _fit(degree)
     slope = b.constant(exponent.type, top)
     for coefficient in reversed(lower):
-        slope = _in_step(b, b.fma(slope, fraction, coefficient))
+        slope = in_step(b, b.fma(slope, fraction, coefficient))
     return b.reinterpret(b.reinterpret(shifted, exponent.type.integer) << mantissa_bits, exponent.type), fraction, slope
-
-
-def _in_step(b: Builder, x: Value) -> Value:
-    """Every register of a wide value gets this far before any goes on. LLVM would finish one chain after another."""
-    lanes = 8 * b.target.vector_bytes // x.type.bits
-    if x.type.lanes == lanes:
-        return x
-    return b.concatenate([b.settled(b.shuffle(x, range(n, n + lanes))) for n in range(0, x.type.lanes, lanes)])
 
 
 @functools.cache
