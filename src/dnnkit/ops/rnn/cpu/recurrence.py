@@ -13,9 +13,9 @@ from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.runs import lane_numbers
 from dnnkit.backends.cpu.values import I32, Index, Value
+from dnnkit.backends.cpu.vector_math import sigmoid, tanh
 from dnnkit.ops.matmul.cpu.blocking import Blocking
 from dnnkit.ops.rnn.cpu.schedule import StepRows, step_rows
-from dnnkit.ops.rnn.cpu.squashing import sigmoid, tanh
 from dnnkit.ops.rnn.cpu.team import Team
 from dnnkit.ops.rnn.cpu.units import PARTS, Soon, Spot, Unit, clear_zeros
 

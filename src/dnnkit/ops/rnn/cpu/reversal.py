@@ -11,9 +11,9 @@ from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.runs import Run, Span, spans
 from dnnkit.backends.cpu.values import Index, Operand, Value
+from dnnkit.backends.cpu.vector_math import tanh
 from dnnkit.ops.matmul.cpu.blocking import Blocking
 from dnnkit.ops.rnn.cpu.schedule import StepRows, step_rows
-from dnnkit.ops.rnn.cpu.squashing import tanh
 from dnnkit.ops.rnn.cpu.team import Team
 from dnnkit.ops.rnn.cpu.units import Soon, Spot, Unit, clear_zeros
 
