@@ -28,6 +28,29 @@ def test_each_value_is_accurate_and_special_values_give_their_limits(activation,
 
 
 @each_isa
+def test_tanh_is_within_four_ulp_saturates_exactly_and_keeps_the_sign_of_zero(isa):
+    x = np.geomspace(1e-30, 50, 100_001, dtype=np.float32)
+    x = np.concatenate([x, -x, np.float32([0, -0.0])])
+    with dk.config(max_isa=isa):
+        y = dk.activate(x, "tanh")
+    exact = np.tanh(x.astype(np.float64))
+    assert np.all(np.abs(y - exact) <= 4 * np.spacing(np.abs(exact).astype(np.float32)))
+    assert_array_equal(np.signbit(y), np.signbit(x))
+    assert np.abs(y).max() == 1 == np.abs(y[np.abs(x) > 10]).min()
+
+
+@each_isa
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_run_of_any_length_writes_its_own_elements_and_no_others(dtype, isa):
+    x = -np.arange(1, 141).astype(dtype)
+    with dk.config(max_isa=isa):
+        for length in range(1, x.size):
+            out = x.copy()
+            dk.activate(x[:length], "abs", out=out[:length])
+            assert_array_equal(out, np.concatenate([-x[:length], x[length:]]))
+
+
+@each_isa
 @each_narrow_type
 def test_every_16_bit_value_survives(dtype, isa):
     x = np.arange(2**16, dtype=np.uint16).view(dtype)
