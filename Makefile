@@ -7,8 +7,9 @@ BIN = $(VENV)/bin
 run: $(VENV)/installed
 	$(BIN)/dnnkit profile resnet50
 
+# Each core has a worker already, so the references' own threads would only compete.
 test: lint $(VENV)/emulator/python
-	EMULATOR=$(VENV)/emulator $(BIN)/pytest -n auto
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 EMULATOR=$(VENV)/emulator $(BIN)/pytest -n auto --dist worksteal
 
 lint: $(VENV)/installed-for-tests
 	$(BIN)/ruff check .
