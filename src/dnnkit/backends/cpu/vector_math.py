@@ -61,14 +61,25 @@ class _Split(NamedTuple):
     series: Value
 
 
+def _shifter(x: Value) -> float:
+    """Beside this number a float has no fraction, so a sum's last bits are the rounded exponent, with its bias."""
+    form = _FORMATS[x.type.bits]
+    return 1.5 * (1 << form.mantissa_bits) + form.exponent_bias
+
+
+def _power_of_two(b: Builder, shifted: Value) -> Value:
+    """From an exponent plus `_shifter`."""
+    bits = b.reinterpret(shifted, shifted.type.integer)
+    return b.reinterpret(bits << _FORMATS[shifted.type.bits].mantissa_bits, shifted.type)
+
+
 def _split_exp(b: Builder, x: Value, *, halvings: int = 0, quick: bool = False) -> _Split:
     form, quick = _FORMATS[x.type.bits], quick and x.type.bits == 32
-    # Beside this number a float has no fraction, so the sum's last bits are the rounded exponent, with its bias.
-    shifter = 1.5 * 2**form.mantissa_bits + form.exponent_bias - halvings
+    shifter = _shifter(x) - halvings
     shifted = b.fma(x, 1 / math.log(2), shifter)
     exponent = shifted - shifter
     rest = b.fma(exponent, -math.log(2), x) if quick else b.fma(exponent, -_LN2_LOW, b.fma(exponent, -_LN2_HIGH, x))
-    power = b.reinterpret(b.reinterpret(shifted, x.type.integer) << form.mantissa_bits, x.type)
+    power = _power_of_two(b, shifted)
     return _Split(exponent, power, rest, _polynomial(b, rest, _exp_series(x.type.bits, form.exp_terms - quick)))
 
 
@@ -148,10 +159,10 @@ def sigmoid(b: Builder, x: Value, times: Operand = 1) -> Value:
 def tanh(b: Builder, x: Value) -> Value:
     """From exp(2 * x) - 1, as a power of two. A large exponent rounds coarsely, but tanh is flat there."""
     form, scale, x = _FORMATS[x.type.bits], 2 / math.log(2), b.clamp(x, -_SATURATED / 2, _SATURATED / 2)
-    shifter = 1.5 * 2**form.mantissa_bits + form.exponent_bias
+    shifter = _shifter(x)
     shifted = in_step(b, b.fma(x, scale, shifter))
     fraction = in_step(b, b.fma(x, scale, -(shifted - shifter)))  # Negated differences keep the sign of a zero.
-    power = b.reinterpret(b.reinterpret(shifted, x.type.integer) << form.mantissa_bits, x.type)
+    power = _power_of_two(b, shifted)
     series = [each * math.log(2) ** (n + 1) for n, each in enumerate(_exp_series(x.type.bits, form.exp_terms))]
     less_one = in_step(b, b.fma(power * fraction, _polynomial(b, fraction, series), -(1 - power)))
     return less_one / (less_one + 2)
