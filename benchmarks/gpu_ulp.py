@@ -27,7 +27,6 @@ FUNCTIONS = {
     "log": (torch.log, lambda x: mpmath.log(x) if x > 0 else 0, 1e300),
     "log1p": (torch.log1p, lambda x: mpmath.log1p(x) if x > -1 else 0, 1e300),
     "tanh": (torch.tanh, mpmath.tanh, 20),
-    "erf": (torch.erf, mpmath.erf, 6),
     "normal_cdf": (lambda x: torch.erfc(-x / math.sqrt(2)) / 2, mpmath.ncdf, 37),
     "sigmoid": (torch.sigmoid, lambda x: 1 / (1 + mpmath.exp(-x)), 700),
     "softplus": (lambda x: torch.logaddexp(x, x.new_zeros(())), lambda x: mpmath.log1p(mpmath.exp(x)), 700),
@@ -43,13 +42,11 @@ def _apply(tiles, NAME: tl.constexpr):
     elif NAME == "expm1":
         y = maths.expm1(x)
     elif NAME == "log":
-        y = tl.log(x)
+        y = maths.log(x)
     elif NAME == "log1p":
         y = maths.log1p(x)
     elif NAME == "tanh":
         y = maths.tanh(x)
-    elif NAME == "erf":
-        y = tl.erf(x)
     elif NAME == "normal_cdf":
         y = maths.normal_cdf(x)
     elif NAME == "sigmoid":

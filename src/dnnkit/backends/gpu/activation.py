@@ -169,7 +169,7 @@ def _power(x: tl.tensor, activation: KernelActivation, exponent: tl.tensor) -> t
 
 @triton.jit
 def _raised(base: tl.tensor, exponent: tl.tensor, ROUGH: tl.constexpr) -> tl.tensor:
-    return tl.where(exponent == 0, 1.0, maths.exp(exponent * tl.log(base), ROUGH))  # also for an infinite base
+    return tl.where(exponent == 0, 1.0, maths.exp(exponent * maths.log(base), ROUGH))  # also for an infinite base
 
 
 @triton.jit

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
+from dnnkit.backends.gpu import maths
 from dnnkit.backends.gpu.activation import real
 from dnnkit.backends.gpu.card import Card
 from dnnkit.ops.lrn.problem import LrnProblem
@@ -17,7 +18,7 @@ class Numbers(NamedTuple):
     scale: Any
     exponent: Any
     coupling: Any  # of a cell's gradient to those of the cells whose windows hold it
-    quick: Any  # whether to use NVIDIA's logarithm, which is one instruction in place of 25
+    quick: Any  # whether to use NVIDIA's logarithm, which is one instruction in place of 30
     constant: Any  # whether the exponent is 0, which gives 1 even for an infinite base
 
 
@@ -33,12 +34,13 @@ def factor(squares: tl.tensor, numbers: Numbers) -> tl.tensor:
     """base ** -beta."""
     base = numbers.k + numbers.scale * squares
     if numbers.constant:
-        logarithm = tl.zeros_like(base)
+        power = tl.zeros_like(base) + 1
     elif numbers.quick:
         logarithm = tl.inline_asm_elementwise("lg2.approx.ftz.f32 $0, $1;", "=f,f", [base], tl.float32, True, 1)
+        power = tl.exp2(numbers.exponent * logarithm)
     else:
-        logarithm = tl.log2(base)
-    return tl.exp2(numbers.exponent * logarithm)
+        power = maths.exp(numbers.exponent * maths.log(base))
+    return power
 
 
 @triton.jit

@@ -74,7 +74,7 @@ def factors_of(summary: tl.tuple, method: Method) -> tl.tuple:
         factor = maths.log1p(total)
     else:
         total = tl.where(total == 0, 1.0, total)  # as it is for a row that is all masked
-        factor = tl.log(total) if method.log else 1 / total
+        factor = maths.log(total) if method.log else 1 / total
     return _shift(highest), factor
 
 
