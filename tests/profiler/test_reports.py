@@ -30,6 +30,7 @@ WIDE_ROW = Row(
     seconds=3e-3,
     spread=0.12,
     launch_seconds=12e-6,
+    compute_dtype="float16",
     gflops=654_321,
     gbytes_per_second=2_345,
     roofline=0.86,
@@ -43,7 +44,7 @@ WIDE_ROW = Row(
 def print_tables(rows_of):
     report = TableReport(["heading"])
     for layer in LAYERS:
-        report.add(layer, rows_of(replace(WIDE_ROW, name=layer.name, problem=layer.workload.problem.command_line())))
+        report.add(rows_of(replace(WIDE_ROW, name=layer.name, shape=layer.workload.sketch)))
     report.finish()
 
 
@@ -72,7 +73,7 @@ def test_a_name_is_never_markup_or_an_escape_sequence(capsys):
     ("name", "cell"), [("=1+1", "'=1+1"), ("@SUM(A1)", "'@SUM(A1)"), ("-2", "'-2"), ('a,"b"\nc', 'a,"b"\nc')]
 )
 def test_a_name_is_never_a_formula(capsys, name, cell):
-    CsvReport().add(LAYERS[0], [replace(WIDE_ROW, name=name)])
+    CsvReport().add([replace(WIDE_ROW, name=name)])
 
     (record,) = csv.DictReader(io.StringIO(capsys.readouterr().out))
     assert (record["name"], record["torch_seconds"]) == (cell, "0.008")
@@ -106,3 +107,24 @@ def test_the_total_is_weighted_by_repeats_and_the_mean_is_not():
     ]
 
     assert summarise(rows, "ratio") == Summary(2, 5.0, (3 * 8 + 1) / 5, pytest.approx(2), 0.5, "once")
+
+
+def test_each_row_of_a_mixed_table_has_its_own_unit_and_peak(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    timed = replace(WIDE_ROW, name="same", ratio=None, peak_gbytes_per_second=50)
+    refusal = {"status": "unsupported", "reason": "fp8 is not a type", "source": "log:7"}
+    report = TableReport(["heading"])
+
+    report.add([Row(primitive="conv", problem="convfp8 -n 1", name="same", repeats=1, algorithm="auto", **refusal)])
+    report.add([replace(timed, compute_dtype=None, gflops=None)])
+    report.add([replace(timed, compute_dtype="float32", gflops=111, peak_gflops=200)])
+    report.add([replace(timed, compute_dtype="int8", gflops=777, peak_gflops=800)])
+    report.finish()
+
+    out = capsys.readouterr().out
+    ends = {word: line.index(word) + len(word) for line in out.splitlines() for word in line.split()}
+    assert (ends["111"], ends["777"]) == (ends["GFLOP/s"], ends["GOP/s"])
+    assert "measured ceilings: float32 200 GFLOP/s, int8 800 GOP/s, copy 50 GB/s\n" in out
+    assert "3 of 4 layers, weighted by n: 198.000 ms\n" in out
+    assert "log:7: same: auto unsupported: fp8 is not a type" in out
+    assert "varied" not in out

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import dnnkit
-from dnnkit.cli import cache, info, profile, suites, tune
+from dnnkit.cli import cache, compare, info, profile, report, suites, tune
 from dnnkit.profiler.reports.terminal import Terminal
 
 CHECK_FAILED, BAD_INPUT = 1, 2
@@ -21,6 +21,8 @@ app = typer.Typer(add_completion=False, context_settings={"help_option_names": [
 app.add_typer(profile.app, name="profile")
 app.add_typer(tune.app, name="tune")
 app.add_typer(cache.app, name="cache")
+app.command()(report.report)
+app.command()(compare.compare)
 app.command()(suites.suites)
 app.command()(info.info)
 
@@ -34,7 +36,7 @@ def dnnkit_command(
         print(f"dnnkit {dnnkit.__version__}")
         raise typer.Exit
     if context.invoked_subcommand is None:
-        context.fail("give a command: profile, tune, cache, suites or info; --help describes them")
+        context.fail("give a command: profile, report, compare, tune, cache, suites or info; --help describes them")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

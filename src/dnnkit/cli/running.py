@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,14 +12,16 @@ from dnnkit.cli import values
 from dnnkit.core import checks, settings
 from dnnkit.core.errors import InvalidArgument, Unsupported
 from dnnkit.profiler import peers
-from dnnkit.profiler.benches import Bench, open_bench
+from dnnkit.profiler.benches import open_bench
 from dnnkit.profiler.measure import Method, check_algorithms, listed, measure
-from dnnkit.profiler.peers import isa
-from dnnkit.profiler.reports import Report
+from dnnkit.profiler.provenance import describe_run
+from dnnkit.profiler.reports import Report, RunReports
+from dnnkit.profiler.reports.page import PageReport, check_writable
 from dnnkit.profiler.reports.progress import working_on
 from dnnkit.profiler.reports.records import CsvReport, JsonReport
 from dnnkit.profiler.reports.tables import ListReport, TableReport
 from dnnkit.profiler.reports.terminal import Terminal
+from dnnkit.profiler.rows import Run
 from dnnkit.profiler.workload import Layer
 
 run_option = functools.partial(typer.Option, rich_help_panel="Measuring and reporting")
@@ -59,6 +62,7 @@ class RunOptions(LayerOptions):
     no_time: Annotated[bool, run_option("--no-time", help="Only verify.")] = False
     list_only: Annotated[bool, run_option("--list", help="Only parse, and list the problems.")] = False
     as_csv: Annotated[bool, run_option("--csv", help="Write CSV.")] = False
+    html: Annotated[Path | None, run_option(metavar="FILE", help="Also draw the results on a page.")] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,6 +70,8 @@ class RunOptions(LayerOptions):
             raise InvalidArgument("--json and --csv both write to standard output; give one of them")
         for name in self.peer_names:
             checks.one_of("each of --against", name, peers.LIBRARIES)
+        if self.html is not None:
+            check_writable(self.html)
 
     @property
     def has_peers(self) -> bool:
@@ -74,8 +80,13 @@ class RunOptions(LayerOptions):
     def method(self, rivals: tuple[peers.Peer, ...]) -> Method:
         return Method(algorithms=values.names(self.algorithm), peers=rivals, timed=not self.no_time, cold=self.cold)
 
-    def tables(self, heading: Sequence[str]) -> Report:
+    def tables(self, heading: Sequence[str], layers: Sequence[Layer]) -> Report:
         return TableReport(heading)
+
+    def reports(self, run: Run, for_people: Report) -> Report:
+        """All that the options ask for. `for_people` takes standard output unless `--json` or `--csv` does."""
+        printed = JsonReport() if self.as_json else CsvReport() if self.as_csv else for_people
+        return RunReports(run, *([PageReport(self.html)] if self.html else []), printed)
 
     @property
     def peer_names(self) -> Sequence[str]:
@@ -89,22 +100,24 @@ def run(title: str, layers: list[Layer], options: RunOptions) -> int:
         check_algorithms(layer.workload, algorithms)
     listing = [listed(layer, algorithms) for layer in layers]  # which checks every problem before anything is written
     if options.list_only:
-        report = _record_report(options) or ListReport()
-        for layer, row in zip(layers, listing):
-            report.add(layer, [row])
+        report = options.reports(describe_run(title, algorithms), ListReport())
+        for row in listing:
+            report.add([row])
         report.finish()
         return 0
 
     bench = open_bench(values.device(options.device))
     primitives = dict.fromkeys(layer.workload.primitive_name for layer in layers)
     methods = {primitive: options.method(rivals) for primitive, rivals in _load_peers(options, primitives).items()}
-    report = _record_report(options) or options.tables(_heading(title, layers, bench, list(methods.values())))
+    rivals = [peer for method in methods.values() for peer in method.peers]
+    this_run = describe_run(_subject(title, layers), algorithms, bench, rivals, timed=not options.no_time)
+    report = options.reports(this_run, options.tables(heading(this_run, rivals, cold=options.cold), layers))
     failed = False
     try:
         for done, layer in enumerate(layers):
             with working_on(layer.name, done, len(layers)):
                 rows = measure(layer, bench, methods[layer.workload.primitive_name])
-            report.add(layer, rows)
+            report.add(rows)
             failed |= any(row.status == "failed" for row in rows)
     finally:
         report.finish()
@@ -125,20 +138,16 @@ def _load_peers(options: RunOptions, primitives: Collection[str]) -> dict[str, t
     return loaded
 
 
-def _record_report(options: RunOptions) -> Report | None:
-    return JsonReport() if options.as_json else CsvReport() if options.as_csv else None
+def _subject(title: str, layers: list[Layer]) -> str:
+    first = layers[0].workload
+    if len(layers) == 1:
+        return first.problem.command_line()
+    batches = dict.fromkeys(str(layer.workload.batch) for layer in layers)
+    return f"{title}, {first.compute_dtype or first.problem.out.dtype}, batch {' and '.join(batches)}"
 
 
-def _heading(title: str, layers: list[Layer], bench: Bench, methods: list[Method]) -> list[str]:
-    first, method = layers[0].workload, methods[0]
-    subject = first.problem.command_line()
-    if len(layers) > 1:
-        batches = dict.fromkeys(str(layer.workload.batch) for layer in layers)
-        subject = f"{title}, {first.compute_dtype or first.problem.out.dtype}, batch {' and '.join(batches)}"
-    caches = f", {'cold' if method.cold else 'warm'} caches" if method.timed else ""
-    lines = [subject, bench.description + caches]
-    if versions := {peer.name: peer.version for each in methods for peer in each.peers}:
-        lines.append(f"against {', '.join(map(' '.join, versions.items()))}")
-        if first.problem.out.device.kind == "cpu":
-            lines += isa.notes(list(versions))
-    return lines
+def heading(run: Run, rivals: Sequence[peers.Peer], *, cold: bool) -> list[str]:
+    """The lines above the tables."""
+    caches = f", {'cold' if cold else 'warm'} caches" if run.timed else ""
+    against = ", ".join(dict.fromkeys(f"{peer.name} {peer.version}" for peer in rivals))
+    return [run.title, f"{run.machine}{caches}", *([f"against {against}"] if rivals else []), *run.notes]

@@ -153,8 +153,8 @@ class FbgemmOptions(RunOptions):
     def method(self, rivals: tuple[Peer, ...]) -> Method:
         return replace(super().method(rivals), breakdown=self.breakdown)
 
-    def tables(self, heading: Sequence[str]) -> Report:
-        return FbgemmTable(heading)
+    def tables(self, heading: Sequence[str], layers: Sequence[Layer]) -> Report:
+        return FbgemmTable(heading, layers)
 
 
 def _fbgemm_benchmark(

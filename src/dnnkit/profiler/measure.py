@@ -119,10 +119,11 @@ def _verify_peer(peer: Peer, workload: Workload, trial: Trial, bench: Bench) -> 
 
 
 def _row(layer: Layer, algorithm: str, status: Status) -> Row:
-    m, n, k = layer.workload.matrix_sizes or (None, None, None)
+    workload, problem, dtype = layer.workload, layer.workload.problem, layer.workload.compute_dtype
+    m, n, k = workload.matrix_sizes or (None, None, None)
     return Row(
-        primitive=layer.workload.primitive_name,
-        problem=layer.workload.problem.command_line(),
+        primitive=workload.primitive_name,
+        problem=problem.command_line(),
         name=layer.name,
         repeats=layer.repeats,
         algorithm=algorithm,
@@ -130,6 +131,10 @@ def _row(layer: Layer, algorithm: str, status: Status) -> Row:
         m=m,
         n=n,
         k=k,
+        shape=workload.sketch,
+        compute_dtype=dtype.name if dtype else None,
+        operations=problem.operations if dtype else None,
+        bytes_moved=problem.bytes_moved,
     )
 
 

@@ -1,10 +1,28 @@
 """Results. The fields are those of the JSON and CSV output."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+FORMAT = 1  # A new field with a default leaves it alone; a change to what a field means raises it.
+
 Status = Literal["passed", "failed", "unsupported", "listed"]
 PHASES = ("im2col", "packing", "kernel", "postprocessing")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """Where, when and how rows were made. Every row holds it, so that any part of a saved file stands alone."""
+
+    title: str = ""
+    date: str = ""  # the start, in ISO 8601
+    machine: str | None = None  # the device; None when problems were only listed
+    system: str = ""
+    versions: dict[str, str] = field(default_factory=dict)  # ours and the peers'
+    settings: dict[str, str] = field(default_factory=dict)  # those that bear on speed and are not at their defaults
+    algorithms: str = "auto"  # as they were asked for
+    timed: bool = True
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -56,6 +74,34 @@ class Row(Outcome):
     ratio: float | None = None  # peer_seconds / seconds
     fbgemm_ratio: float | None = None  # likewise, whether or not FBGEMM is the fastest
     peers: list[PeerRow] = field(default_factory=list)
+    shape: str | None = None  # its sizes in a few characters
+    compute_dtype: str | None = None  # the type whose peak rate bounds it; None if only memory does
+    operations: int | None = None  # by the plain method; None if only memory bounds it
+    bytes_moved: int | None = None
+    source: str | None = None  # the "file:line" that it was replayed from
+    original: str | None = None  # the other tool's text
+    run: Run | None = None
+    format: int = FORMAT
+
+    @property
+    def unit(self) -> str | None:
+        """That of `gflops`."""
+        return None if self.compute_dtype is None else "GOP/s" if "int" in self.compute_dtype else "GFLOP/s"
+
+
+def by_layer(rows: Iterable[Row]) -> list[list[Row]]:
+    """A layer's rows follow each other, one for each algorithm. Neither its name nor its problem need be unique."""
+    layers: list[list[Row]] = []
+    for row in rows:
+        if layers and all(_are_rivals(row, other) for other in layers[-1]):
+            layers[-1].append(row)
+        else:
+            layers.append([row])
+    return layers
+
+
+def _are_rivals(a: Row, b: Row) -> bool:
+    return a.algorithm != b.algorithm and (a.problem, a.name, a.source, a.run) == (b.problem, b.name, b.source, b.run)
 
 
 def peer_seconds(row: Row, peer: str) -> float | None:

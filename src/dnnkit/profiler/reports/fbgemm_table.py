@@ -1,17 +1,24 @@
 """Results in the columns of FBGEMM's benchmark."""
 
+from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import Any
 
 from dnnkit.profiler.reports.tables import STATUS_STYLES, TableReport, figures
 from dnnkit.profiler.reports.terminal import Column
 from dnnkit.profiler.rows import PHASES
+from dnnkit.profiler.workload import Layer
 
 FUSED, UNFUSED = "implicit_gemm", "gemm"
 TYPES = {FUSED: "FusedIm2Col", UNFUSED: "UnfusedIm2Col"}
 
 
 class FbgemmTable(TableReport):
+    def __init__(self, heading: Sequence[str], layers: Sequence[Layer]) -> None:
+        """Its columns spell out sizes that a row only sketches, so it needs the layers too."""
+        super().__init__(heading)
+        self._workloads = {layer.workload.problem.command_line(): layer.workload for layer in layers}
+
     def _print_algorithms(self) -> None:
         rows = self._rows
         shapes = [_shape_cells(self._workloads[row.problem].problem) for row in rows]

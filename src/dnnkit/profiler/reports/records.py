@@ -3,21 +3,28 @@
 import csv
 import json
 import sys
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any
 
 from dnnkit.profiler.peers import LIBRARIES
-from dnnkit.profiler.rows import PHASES, Row, peer_seconds
-from dnnkit.profiler.workload import Layer
+from dnnkit.profiler.rows import PHASES, Row, Run, peer_seconds
 
 FIELDS = list(dict.fromkeys(["primitive", "problem", "name", "algorithm", *(field.name for field in fields(Row))]))
+# Scripts read columns by position, so new ones go at the end.
+COLUMNS = [
+    *(name for name in FIELDS[: FIELDS.index("peers")] if name != "breakdown"),
+    *(f"{name}_seconds" for name in (*LIBRARIES, *PHASES)),
+    *("shape", "compute_dtype", "operations", "bytes_moved", "source", "original", "format"),
+    *("date", "machine", "versions"),
+]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class JsonReport:
-    def add(self, layer: Layer, rows: list[Row]) -> None:
-        for record in map(asdict, rows):
-            print(json.dumps({name: record[name] for name in FIELDS}, allow_nan=False), flush=True)
+    def add(self, rows: list[Row]) -> None:
+        for row in rows:
+            record = {name: getattr(row, name) for name in FIELDS}
+            print(json.dumps(record, allow_nan=False, default=vars), flush=True)
 
     def finish(self) -> None:
         pass
@@ -27,15 +34,16 @@ class CsvReport:
     """In place of the nested `peers`, it has a column with each peer's best time, and likewise for `breakdown`."""
 
     def __init__(self) -> None:
-        columns = [name for name in FIELDS if name not in ("peers", "breakdown")]
-        columns += [f"{name}_seconds" for name in (*LIBRARIES, *PHASES)]
-        self._writer = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
+        self._writer = csv.DictWriter(sys.stdout, COLUMNS, extrasaction="ignore", lineterminator="\n")
         self._writer.writeheader()
 
-    def add(self, layer: Layer, rows: list[Row]) -> None:
+    def add(self, rows: list[Row]) -> None:
         for row in rows:
+            run = row.run or Run()
             record = vars(row) | {f"{peer}_seconds": peer_seconds(row, peer) for peer in LIBRARIES}
             record |= {f"{phase}_seconds": seconds for phase, seconds in (row.breakdown or {}).items()}
+            record |= {"date": run.date, "machine": run.machine}
+            record["versions"] = ", ".join(map(" ".join, run.versions.items()))
             self._writer.writerow({name: _inert(value) for name, value in record.items()})
         self.finish()
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dnnkit.profiler.reports.terminal import Column, Terminal
 from dnnkit.profiler.rows import Row, peer_seconds
 from dnnkit.profiler.summary import summarise
-from dnnkit.profiler.workload import Layer, Workload
 
 STATUS_STYLES = {"failed": "bold red", "unsupported": "yellow"}
 STEADY = 0.85  # the lowest peak of a quiet run, as a share of its highest
@@ -16,11 +15,11 @@ class TableReport:
     def __init__(self, heading: Sequence[str]) -> None:
         self._heading, self._terminal = heading, Terminal()
         self._rows: list[Row] = []
-        self._workloads: dict[str, Workload] = {}
+        self._layers: list[list[Row]] = []
 
-    def add(self, layer: Layer, rows: list[Row]) -> None:
+    def add(self, rows: list[Row]) -> None:
         self._rows += rows
-        self._workloads[rows[0].problem] = layer.workload
+        self._layers.append(rows)
 
     def finish(self) -> None:
         if not self._rows:
@@ -34,26 +33,23 @@ class TableReport:
         self._print_faults()
 
     @property
-    def _is_suite(self) -> bool:
-        return len(self._workloads) > 1
-
-    @property
-    def _unit(self) -> str | None:
-        """That of operations. Work that only memory bounds has none."""
-        dtype = next(iter(self._workloads.values())).compute_dtype
-        return None if dtype is None else "GOP/s" if dtype.is_integer else "GFLOP/s"
+    def _units(self) -> list[str | None]:
+        """Those of the timed rows' operations. Work that only memory bounds has none."""
+        return list(dict.fromkeys(row.unit for row in self._rows if row.seconds))
 
     def _print_ceilings(self) -> None:
-        peaks = [row.peak_gflops for row in self._rows if row.peak_gflops]
-        bandwidths = [row.peak_gbytes_per_second for row in self._rows if row.peak_gbytes_per_second]
-        if bandwidths:
-            peak = f"{_range(peaks)} {self._unit}, " if peaks else ""
-            self._terminal.line(f"measured ceilings: {peak}copy {_range(bandwidths)} GB/s")
-        if peaks and min(peaks) < STEADY * max(peaks):
+        peaks: dict[tuple[str | None, str | None], list[float]] = {}
+        for row in self._rows:
+            if row.peak_gflops:
+                peaks.setdefault((row.compute_dtype, row.unit), []).append(row.peak_gflops)
+        if bandwidths := [row.peak_gbytes_per_second for row in self._rows if row.peak_gbytes_per_second]:
+            rates = [f"{dtype} " * (len(peaks) > 1) + f"{_range(each)} {unit}" for (dtype, unit), each in peaks.items()]
+            self._terminal.line(f"measured ceilings: {', '.join([*rates, f'copy {_range(bandwidths)} GB/s'])}")
+        if any(min(each) < STEADY * max(each) for each in peaks.values()):
             self._terminal.line("The peak varied from layer to layer: other work is sharing these cores.", "yellow")
 
     def _print_algorithms(self) -> None:
-        rows, has_rivals = self._rows, len(self._rows) > len(self._workloads)
+        rows, units, has_rivals = self._rows, self._units, len(self._rows) > len(self._layers)
         all_timed = all(row.seconds for row in rows)
         on_gpu = any(row.launch_seconds for row in rows)
 
@@ -63,16 +59,20 @@ class TableReport:
         self._terminal.line()
         self._terminal.table(
             [
-                *self._layer_columns(rows),
+                *self._layer_columns(self._layers),
                 Column("algorithm", [marked(row) for row in rows], numeric=False),
                 Column("variant", [row.variant or "" for row in rows], numeric=False, spare=4),
                 Column("status", ["" if all_timed else row.status for row in rows], numeric=False),
                 microseconds("device us" if on_gpu else "median us", (row.seconds for row in rows)),
                 figures("+-", "{:.0%}".format, (row.spread for row in rows)),
                 microseconds("launch", (row.launch_seconds for row in rows)),
-                figures(self._unit or "", _rate, (row.gflops for row in rows)),
-                figures("GB/s", _rate, (row.gbytes_per_second for row in rows)),
-                figures("roof" if self._unit else "of copy", "{:.0%}".format, (row.roofline for row in rows)),
+                *(
+                    figures(unit, rate, [row.gflops if row.unit == unit else None for row in rows])
+                    for unit in units
+                    if unit
+                ),
+                figures("GB/s", rate, (row.gbytes_per_second for row in rows)),
+                figures("roof" if any(units) else "of copy", "{:.0%}".format, (row.roofline for row in rows)),
                 figures("workspace", size, (row.workspace_bytes if has_rivals else None for row in rows), spare=1),
                 figures("error", _error, (row.error for row in rows), spare=1 if has_rivals else 3),
             ],
@@ -80,7 +80,7 @@ class TableReport:
         )
         if has_rivals:
             self._terminal.line("* the fastest   ^ the choice of auto", "dim")
-        if self._unit and any(row.roofline and row.roofline > 1 + TIE for row in rows):
+        if any(row.unit and row.roofline and row.roofline > 1 + TIE for row in rows):
             self._terminal.line("Rates count the plain method's operations, so doing fewer can pass 100%.", "dim")
 
     def _print_race(self) -> None:
@@ -91,7 +91,7 @@ class TableReport:
         self._terminal.line()
         self._terminal.table(
             [
-                *self._layer_columns(rows),
+                *self._layer_columns([[row] for row in rows]),
                 microseconds("dnnkit us", (row.seconds for row in rows)),
                 *(microseconds(peer, [peer_seconds(row, peer) for row in rows]) for peer in peers),
                 figures("ratio", "{:.2f}x".format, (row.ratio for row in rows)),
@@ -101,31 +101,31 @@ class TableReport:
             [_ratio_style(row.ratio or 1) for row in rows],
         )
 
-    def _layer_columns(self, rows: Sequence[Row]) -> list[Column]:
+    def _layer_columns(self, layers: Sequence[Sequence[Row]]) -> list[Column]:
         """A layer with several rows is named on the first."""
-        first = [
-            row if index == 0 or rows[index - 1].problem != row.problem else None for index, row in enumerate(rows)
-        ]
+        first = [None if index else row for rows in layers for index, row in enumerate(rows)]
         return [
             Column("layer", [row.name if row else "" for row in first], numeric=False),
+            Column("shape", [(row and row.shape) or "" for row in first], numeric=False, spare=2),
             Column(
-                "shape", [self._workloads[row.problem].sketch if row else "" for row in first], numeric=False, spare=2
+                "n", [str(row.repeats) if row and (len(self._layers) > 1 or row.repeats > 1) else "" for row in first]
             ),
-            Column("n", [str(row.repeats) if row and self._is_suite else "" for row in first]),
         ]
 
     def _print_summary(self) -> None:
-        speed = summarise(self._rows, "gflops" if self._unit else "gbytes_per_second")
-        if not self._is_suite or speed is None:
+        units = self._units
+        unit = units[0] if len(units) == 1 else None  # operations of different kinds do not add up
+        speed = summarise(self._rows, "gflops" if unit else "gbytes_per_second")
+        if len(self._layers) < 2 or speed is None:
             return
         self._terminal.line()
         self._terminal.line(
-            f"{speed.layers} of {len(self._workloads)} layers, weighted by n:"
-            f" {speed.seconds * 1e3:,.3f} ms, {_rate(speed.total)} {self._unit or 'GB/s'}",
+            f"{speed.layers} of {len(self._layers)} layers, weighted by n: {speed.seconds * 1e3:,.3f} ms"
+            + f", {rate(speed.total)} {unit or 'GB/s'}" * (len(units) == 1),
             "bold",
         )
         scores = {
-            "share of the roofline" if self._unit else "share of copy bandwidth": ("roofline", "{:.0%}"),
+            "share of the roofline" if any(units) else "share of copy bandwidth": ("roofline", "{:.0%}"),
             "over the fastest peer": ("ratio", "{:.2f}x"),
             "over fbgemm": ("fbgemm_ratio", "{:.2f}x"),
         }
@@ -154,7 +154,9 @@ class TableReport:
         faults: dict[str, str] = {}
         for row in self._rows:
             if row.reason:
-                faults[f"{row.name}: {row.algorithm} {row.status}: {row.reason}"] = STATUS_STYLES[row.status]
+                where = ": ".join(dict.fromkeys(filter(None, (row.source, row.name))))
+                what = f"{row.algorithm} {row.status}".lstrip()
+                faults[f"{where}: {what}: {row.reason}"] = STATUS_STYLES.get(row.status, "")
             for peer in row.peers:
                 if peer.status == "failed":
                     faults[f"{row.name}: {peer.peer} ({peer.variant}) is discarded: {peer.reason}"] = "yellow"
@@ -172,7 +174,7 @@ class ListReport:
     def __init__(self) -> None:
         self._rows: list[Row] = []
 
-    def add(self, layer: Layer, rows: list[Row]) -> None:
+    def add(self, rows: list[Row]) -> None:
         self._rows += rows
 
     def finish(self) -> None:
@@ -181,6 +183,7 @@ class ListReport:
                 Column("layer", [row.name for row in self._rows], numeric=False),
                 Column("n", [str(row.repeats) for row in self._rows]),
                 Column("problem", [row.problem for row in self._rows], numeric=False),
+                Column("", [f"{row.status}: {row.reason}" if row.reason else "" for row in self._rows], numeric=False),
             ]
         )
 
@@ -202,12 +205,12 @@ def _error(error: float) -> str:
     return f"{error:.0e}" if error else "0"
 
 
-def _rate(value: float) -> str:
+def rate(value: float) -> str:
     return f"{value:,.{0 if value >= 10 else 1}f}"
 
 
 def _range(values: Sequence[float]) -> str:
-    return " to ".join(dict.fromkeys((_rate(min(values)), _rate(max(values)))))
+    return " to ".join(dict.fromkeys((rate(min(values)), rate(max(values)))))
 
 
 def _fastest_peer(row: Row) -> str:
