@@ -19,6 +19,10 @@ class Summary:
     worst_layer: str
 
 
+def fastest(rows: Sequence[Row]) -> Row | None:
+    return min((row for row in rows if row.seconds), key=lambda row: row.seconds or 0, default=None)
+
+
 def summarise(rows: Sequence[Row], score: str) -> Summary | None:
     """`score` names a field that is inversely proportional to a row's time: a rate, "roofline" or a ratio."""
     scored = [(getattr(row, score), row.seconds * row.repeats, row.name) for row in rows if row.best and row.seconds]

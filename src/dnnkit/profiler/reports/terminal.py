@@ -1,5 +1,6 @@
 """Plain text and tables that fit the terminal. No text is ever read as markup or as an escape sequence."""
 
+import functools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,12 +19,14 @@ class Column:
     numeric: bool = True
     spare: int = 0  # where room is short, the column with the highest goes first; 0 always stays
 
-    @property
+    @functools.cached_property
     def width(self) -> int:
         return max(cell_len(printable(cell)) for cell in (self.heading, *self.cells))
 
 
 def printable(text: str) -> str:
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
