@@ -1,19 +1,50 @@
 """`dnnkit compare`."""
 
+import math
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
+from dnnkit.core.errors import InvalidArgument
+from dnnkit.profiler.reports.tables import TIE
 from dnnkit.profiler.reports.terminal import Terminal
-from dnnkit.profiler.saved import read_rows
 
 
 def compare(
-    old: Annotated[str, Argument(metavar="OLD", help="Rows that --json wrote.")],
+    old: Annotated[str, Argument(metavar="OLD", help="Rows that --json wrote, or - for standard input.")],
     new: Annotated[str, Argument(metavar="NEW", help="Likewise.")],
-) -> None:
-    """Show what changed between two files of saved rows."""
-    before, after = ({row.problem: row.seconds for row in read_rows(file) if row.best} for file in (old, new))
-    for problem, seconds in after.items():
-        if seconds and (earlier := before.get(problem)):
-            Terminal().line(f"{seconds / earlier - 1:+6.0%}  {problem}")
+    floor: Annotated[float, Option(metavar="PERCENT", help="A smaller change is always taken for noise.")] = 100 * TIE,
+    fail_on_regression: Annotated[
+        bool, Option("--fail-on-regression", help="Exit 1 if anything is slower, newly failing or newly unsupported.")
+    ] = False,
+    everything: Annotated[bool, Option("--all", help="List what did not change too.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Write one JSON object a line, for every pair.")] = False,
+) -> int:
+    """Show what changed between two files of saved rows, beyond the noise."""
+    from dnnkit.profiler import comparison, saved  # so that other commands start without them
+    from dnnkit.profiler.reports.cautions import cautions
+    from dnnkit.profiler.reports.changes import print_changes, print_origin, print_records
+
+    if not 0 <= floor < math.inf:
+        raise InvalidArgument(f"--floor must be a percentage, 0 or more; got {floor}")
+    if old == new == saved.STANDARD_INPUT:
+        raise InvalidArgument("only one of OLD and NEW can be standard input")
+    before, after = saved.read_rows(old), saved.read_rows(new)
+    changes = comparison.compare(before, after, floor / 100)
+    warnings = list(cautions(changes))
+    if not any(change.old and change.new for change in changes):
+        disjoint = f"{saved.file_label(old)} and {saved.file_label(new)} have no problem in common"
+        if fail_on_regression:  # which must not pass for having compared nothing
+            raise InvalidArgument(disjoint)
+        warnings.append(f"{disjoint}.")
+
+    if not as_json:
+        print_origin(f"old  {saved.file_label(old)}", before)
+        print_origin(f"new  {saved.file_label(new)}", after)
+    for warning in warnings:
+        Terminal(stderr=as_json).line(warning, "yellow")
+    if as_json:
+        print_records(changes)
+    else:
+        print_changes(changes, floor / 100, everything=everything)
+    return int(fail_on_regression and any(change.kind in comparison.REGRESSIONS for change in changes))

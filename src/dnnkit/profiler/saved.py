@@ -18,6 +18,7 @@ from dnnkit.profiler.peers import INT8_PRODUCTS
 from dnnkit.profiler.rows import FORMAT, Row
 
 STANDARD_INPUT = "-"
+LARGEST = 1e50
 KINDS = {str: "text", bool: "true or false", list: "a list", dict: "an object"}
 
 Reader = Callable[[str, Any], Any]  # takes a field's name and its JSON value, and gives the checked value
@@ -66,6 +67,8 @@ def _row(record: Any) -> Row:
     if version > FORMAT:
         raise InvalidArgument(f"the row has format {version}, and this dnnkit reads up to {FORMAT}; upgrade it")
     row: Row = _reader(Row)("", {"name": record.get("primitive"), "repeats": 1} | record)
+    if not 1 <= row.repeats <= LARGEST:
+        raise InvalidArgument(f"repeats must be from 1 to {LARGEST:g}, got {_excerpt(row.repeats)}")
     if version == 0:
         _fill_in_work(row)
     return row
@@ -77,9 +80,9 @@ def _fill_in_work(row: Row) -> None:
         named = re.search(r"--dtype (\w+)", row.problem)
         row.compute_dtype = "int8" if row.primitive in INT8_PRODUCTS else named[1] if named else "float32"
     if row.seconds and row.gflops:
-        row.operations = round(_number("gflops * seconds", row.gflops * row.seconds * 1e9))
+        row.operations = round(row.gflops * row.seconds * 1e9)
     if row.seconds and row.gbytes_per_second:
-        row.bytes_moved = round(_number("gbytes_per_second * seconds", row.gbytes_per_second * row.seconds * 1e9))
+        row.bytes_moved = round(row.gbytes_per_second * row.seconds * 1e9)
 
 
 @functools.cache
@@ -99,7 +102,7 @@ def _reader(kind: Any) -> Reader:
     if origin is dict:
         item = _reader(arguments[1])
         return lambda name, value: {key: item(f"{name}.{key}", each) for key, each in _typed(dict, name, value).items()}
-    return _number if kind is float else _count if kind is int else functools.partial(_typed, kind)
+    return _measurement if kind is float else _count if kind is int else functools.partial(_typed, kind)
 
 
 def _record_reader(kind: Any) -> Reader:
@@ -131,6 +134,13 @@ def _choice(choices: tuple[str, ...], name: str, value: Any) -> str:
 def _number(name: str, value: Any) -> float:
     if type(value) not in (int, float) or not 0 <= value <= sys.float_info.max:
         raise InvalidArgument(f"{name} must be a finite number, 0 or more; got {_excerpt(value)}")
+    return float(value)
+
+
+def _measurement(name: str, value: Any) -> float:
+    """Within bounds that keep products and ratios finite. A wrong result's error has none, and is only shown."""
+    if _number(name, value) and not name.endswith("error") and not 1 / LARGEST <= value <= LARGEST:
+        raise InvalidArgument(f"{name} must be 0 or from {1 / LARGEST:g} to {LARGEST:g}, got {_excerpt(value)}")
     return float(value)
 
 
