@@ -79,6 +79,26 @@ def test_a_name_is_never_a_formula(capsys, name, cell):
     assert (record["name"], record["torch_seconds"]) == (cell, "0.008")
 
 
+def test_a_name_neither_ends_a_csv_record_nor_drives_the_terminal(capsys):
+    CsvReport().add([replace(WIDE_ROW, name="a\r=1+1\x1b[2J\udcff")])
+
+    (record,) = csv.DictReader(io.StringIO(capsys.readouterr().out, newline=""))
+    assert record["name"] == r"a\r=1+1\x1b[2J\udcff"
+
+
+def test_csv_columns_keep_their_places(capsys):
+    CsvReport()
+
+    assert capsys.readouterr().out.startswith(
+        "primitive,problem,name,algorithm,status,variant,reason,error,seconds,spread,launch_seconds,repeats,auto,best,"
+        "workspace_bytes,threads,max_isa,cold,m,n,k,gflops,gbytes_per_second,roofline,peak_gflops,"
+        "peak_gbytes_per_second,peer,peer_seconds,ratio,fbgemm_ratio,torch_seconds,inductor_seconds,fbgemm_seconds,"
+        "onednn_seconds,onnxruntime_seconds,numpy_seconds,openvino_seconds,im2col_seconds,packing_seconds,"
+        "kernel_seconds,postprocessing_seconds,shape,compute_dtype,operations,bytes_moved,source,original,format,"
+        "date,machine,versions"
+    )
+
+
 def test_csv_and_json_agree(dnnkit, algorithms):
     algorithms(direct=right)
 

@@ -7,6 +7,7 @@ from dataclasses import fields
 from typing import Any
 
 from dnnkit.profiler.peers import LIBRARIES
+from dnnkit.profiler.reports.terminal import printable
 from dnnkit.profiler.rows import PHASES, Row, Run, peer_seconds
 
 FIELDS = list(dict.fromkeys(["primitive", "problem", "name", "algorithm", *(field.name for field in fields(Row))]))
@@ -52,5 +53,8 @@ class CsvReport:
 
 
 def _inert(value: Any) -> Any:
-    """A leading quote keeps a spreadsheet from running text as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+    """A leading quote keeps a spreadsheet from running text as a formula. Control characters are spelled out: a
+    terminal would obey them, and before Python 3.13 `csv` lets a carriage return end the record."""
+    if not isinstance(value, str):
+        return value
+    return "'" * value.startswith(FORMULA_STARTS) + "\n".join(map(printable, value.split("\n")))
