@@ -52,7 +52,7 @@ def _columns(results: Results) -> Iterator[Column]:
         yield Column("type", "That of the arithmetic", lambda row: row.compute_dtype, spare=True)
     yield Column("algorithm", "The fastest of a layer's is in bold", lambda row: row.algorithm)
     if repeated:
-        yield Column("n", "The times that it is called", lambda row: row.repeats, "{:,}".format)
+        yield Column("n", "The times that it is called", lambda row: row.repeats, "{:,}".format, spare=True)
     yield Column("time", "The median call; on a GPU, device time", lambda row: row.seconds, spelling.duration)
     yield Column("±", "Half the interquartile range", lambda row: row.spread, "{:.0%}".format, spare=True)
     if repeated:
