@@ -9,18 +9,16 @@ from typing import Annotated, Any
 import typer
 
 import dnnkit
-from dnnkit.cli import cache, compare, info, profile, report, suites, tune
+from dnnkit.cli import cache, compare, info, profile, replay, replay_input, report, suites, tune
+from dnnkit.cli.layer_commands import UsageError
+from dnnkit.cli.running import BAD_INPUT, CHECK_FAILED
 from dnnkit.profiler.reports.terminal import Terminal
-
-CHECK_FAILED, BAD_INPUT = 1, 2
-
-# Click's UsageError. Newer versions of Typer have their own copy of Click, and neither kind exports it.
-UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 app.add_typer(profile.app, name="profile")
 app.add_typer(tune.app, name="tune")
 app.add_typer(cache.app, name="cache")
+app.command(context_settings=replay_input.CONTEXT)(replay.replay)
 app.command()(report.report)
 app.command()(compare.compare)
 app.command()(suites.suites)
@@ -36,11 +34,14 @@ def dnnkit_command(
         print(f"dnnkit {dnnkit.__version__}")
         raise typer.Exit
     if context.invoked_subcommand is None:
-        context.fail("give a command: profile, report, compare, tune, cache, suites or info; --help describes them")
+        context.fail("give a command: profile, replay, report, compare, tune, cache, suites or info; see --help")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments[:1] == ["tune"] and tune.takes_input(arguments[1:]):
+        arguments.insert(1, "replay")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *where, **more: _complain(str(message), "yellow")
@@ -57,12 +58,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
-def _command_for(arguments: Sequence[str] | None) -> Any:
-    """Building a group's subcommands takes a tenth of a second, so one that is named is built alone."""
-    named, needed = list(sys.argv[1:] if arguments is None else arguments)[:1], copy.copy(app)
-    needed.registered_groups = [
-        group for group in app.registered_groups if [group.name] == named
-    ] or app.registered_groups
+def _command_for(arguments: Sequence[str]) -> Any:
+    """Building a group's subcommands takes a tenth of a second, so a command that is named is built alone."""
+    needed = copy.copy(app)
+    groups = [group for group in app.registered_groups if group.name in arguments[:1]]
+    if groups or any(each.callback and each.callback.__name__ in arguments[:1] for each in app.registered_commands):
+        needed.registered_groups = groups
     return typer.main.get_command(needed)
 
 

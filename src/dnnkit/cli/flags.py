@@ -9,8 +9,9 @@ from dnnkit.cli import values
 from dnnkit.cli.running import LayerOptions
 from dnnkit.core.dtypes import DTYPES, INT8
 from dnnkit.dispatch.data import LAYOUTS
+from dnnkit.ops.batch_norm.problem import DEFAULT_EPS
 from dnnkit.profiler.primitives import im2col
-from dnnkit.profiler.primitives.codes import UNSATURATING_WEIGHTS
+from dnnkit.profiler.primitives.codes import GIVEN_NUMBERS, UNSATURATING_WEIGHTS
 
 CODE_TYPES = ("uint8", "int8")
 INTEGER_TYPES = (*CODE_TYPES, "int32")
@@ -97,6 +98,7 @@ class RequantizeFlags:
     bias: Annotated[str | None, Option(metavar="NAME", help="Add a bias: int32 or float32.")] = None
     residual: Annotated[str | None, Option(metavar="NAME", help="Add a residual of this type.")] = None
     activation: ActivationOption = "identity"
+    scales: Annotated[str, Option(metavar="NAME=X,..", help=f"Fix any of {', '.join(GIVEN_NUMBERS)}.")] = ""
 
     def fields(self) -> dict[str, Any]:
         """Those that a RequantizedProduct adds."""
@@ -105,6 +107,10 @@ class RequantizeFlags:
             "bias": values.optional_dtype(self.bias, "--bias", ("int32", "float32")),
             "residual": values.optional_dtype(self.residual, "--residual"),
             "activation": values.activation(self.activation),
+            "scales": tuple(
+                (name, values.numbers("--scales", text, float if name.endswith("scale") else int)[0])
+                for name, text in values.pairs("--scales", self.scales)
+            ),
         }
 
 
@@ -129,6 +135,8 @@ class BatchNormFlags:
     activation: ActivationOption = "identity"
     residual: Annotated[bool, Option("--residual", help="Add a residual.")] = False
     affine: Annotated[bool, Option(help="With a scale and a shift.")] = True
+    shift: Annotated[bool | None, Option("--shift/--no-shift", help="If that differs from --affine.")] = None
+    eps: Annotated[float, Option(metavar="X", help="Added to the variance.")] = DEFAULT_EPS
     given: Annotated[bool, Option("--given", help="Take the mean and the variance as constants.")] = False
 
     def fields(self, options: LayerOptions) -> dict[str, Any]:
@@ -141,6 +149,8 @@ class BatchNormFlags:
             "activation": values.activation(self.activation),
             "residual": self.residual,
             "affine": self.affine,
+            "shift": self.shift,
+            "eps": self.eps,
             "given": self.given,
             "device": values.device(options.device),
         }

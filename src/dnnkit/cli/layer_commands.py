@@ -12,6 +12,9 @@ from dnnkit.cli import primitive_commands, recipe_commands, rnn_commands, suite_
 from dnnkit.core import settings
 from dnnkit.profiler.workload import Layer
 
+# Click's UsageError. Newer versions of Typer have their own copy of Click, and neither kind exports it.
+UsageError: Any = typer.BadParameter.__base__
+
 Run = Callable[[str, list[Layer], Any], int]  # takes a title, the layers and the options, and gives the exit status
 
 
@@ -33,26 +36,37 @@ def layer_app(name: str, summary: str, run: Run, options: type | None = None) ->
 
 
 def _command(make_layers: Callable[..., list[Layer]], run: Run, options: type | None) -> Callable[..., int]:
-    """A parameter that is a dataclass, as `options` is, stands for its fields."""
-    own = inspect.signature(make_layers).parameters.values()
-    groups: dict[str, Any] = {
-        parameter.name: parameter.annotation for parameter in own if is_dataclass(parameter.annotation)
-    }
-    groups["options"] = options or groups["options"]
-
-    @functools.wraps(make_layers)
     def command(context: typer.Context, **arguments: Any) -> int:
+        layers = arguments["options"].arranged(make_layers(**arguments))
+        return run(str(context.info_name), layers, arguments["options"])
+
+    own = dict(inspect.signature(make_layers).parameters)
+    own["options"] = own["options"].replace(annotation=options or own["options"].annotation)
+    context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
+    command.__doc__ = make_layers.__doc__
+    command.__signature__ = inspect.Signature([context, *own.values()])  # type: ignore[attr-defined]
+    return with_groups(command)
+
+
+def with_groups(function: Callable[..., int]) -> Callable[..., int]:
+    """A command in which a parameter that is a dataclass, as `options` is, stands for its fields."""
+    own = inspect.signature(function).parameters.values()
+    groups: dict[str, Any] = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
+
+    @functools.wraps(function)
+    def command(**arguments: Any) -> int:
         given = {
             name: group(**{field.name: arguments.pop(field.name) for field in fields(group)})
             for name, group in groups.items()
         }
         with settings.config(threads=given["options"].threads or settings.current().threads):
-            return run(str(context.info_name), make_layers(**given, **arguments), given["options"])
+            return function(**given, **arguments)
 
-    parameters = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)]
+    parameters: list[inspect.Parameter] = []
     for parameter in own:
         group = groups.get(parameter.name)
         parameters += inspect.signature(group).parameters.values() if group else [parameter]
+    parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
     parameters.sort(key=lambda parameter: parameter.default is not parameter.empty)  # required ones first
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -170,10 +170,12 @@ def batch_norm_training(
     layer: BatchNormFlags,
     *,
     running: Annotated[bool, Option("--running", help="Update running statistics.")] = False,
+    unbiased: Annotated[bool, Option(help="Correct the running variance.")] = True,
     options: RunOptions,
 ) -> list[Layer]:
     """One forward pass of batch norm in training."""
-    return [Layer("batch_norm_training", TrainingWorkload(**layer.fields(options), running=running))]
+    workload = TrainingWorkload(**layer.fields(options), running=running, unbiased=unbiased)
+    return [Layer("batch_norm_training", workload)]
 
 
 def batch_norm_backward(
@@ -181,6 +183,7 @@ def batch_norm_backward(
     *,
     dy_dtype: Annotated[str | None, Option(metavar="NAME", help="float32, beside a 16-bit --dtype.")] = None,
     recompute: Annotated[bool, Option("--recompute", help="Take the statistics from x again.")] = False,
+    parameter_gradients: Annotated[bool, Option(help="Also those of the scale and the shift.")] = True,
     options: RunOptions,
 ) -> list[Layer]:
     """One backward pass of batch norm. The other options describe its forward pass."""
@@ -188,10 +191,10 @@ def batch_norm_backward(
         raise InvalidArgument(
             "--recompute knows nothing of the forward pass, so not --given, --residual or --activation"
         )
-    dtype = values.optional_dtype(dy_dtype, "--dy-dtype", DTYPES)
-    return [
-        Layer("batch_norm_backward", BackwardWorkload(**layer.fields(options), dy_dtype=dtype, recompute=recompute))
-    ]
+    fields = layer.fields(options)
+    fields["dy_dtype"] = values.optional_dtype(dy_dtype, "--dy-dtype", DTYPES)
+    workload = BackwardWorkload(**fields, recompute=recompute, parameter_gradients=parameter_gradients)
+    return [Layer("batch_norm_backward", workload)]
 
 
 COMMANDS: tuple[Callable[..., list[Layer]], ...] = (

@@ -31,7 +31,9 @@ class RnnFlags:
     reset_first: Annotated[bool, Option("--reset-first", help="A GRU that is not linear_before_reset.")] = False
     states: Annotated[bool, Option("--states", help="Give initial states.")] = False
     ragged: Annotated[bool, Option("--ragged", help="Give lengths, from T down to half of it.")] = False
-    drops: Annotated[bool, Option("--drops", help=f"In training, drop {DROPOUT} between layers.")] = False
+    drops: Annotated[bool, Option("--drops", help="In training, drop out between layers.")] = False
+    dropout: Annotated[float, Option(metavar="X", help="The share that --drops drops.")] = DROPOUT
+    batches: Annotated[str, Option(metavar="N,..", help="Give lengths, as the sequences that reach each step.")] = ""
     dtype: DTypeOption = "float32"
 
     def fields(self, options: LayerOptions) -> dict[str, Any]:
@@ -39,6 +41,7 @@ class RnnFlags:
         fields: dict[str, Any] = asdict(self) | {
             "dtype": values.dtype(self.dtype),
             "device": values.device(options.device),
+            "batches": values.shape("--batches", self.batches) if self.batches else (),
         }
         cell, text, hidden = map(fields.pop, ("cell", "input_shape", "hidden"))
         if text is None and cell is None and hidden is None:

@@ -1,8 +1,9 @@
 """The options of the commands that take layers, and the profiler's loop over them."""
 
 import functools
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from dnnkit.cli import values
 from dnnkit.core import checks, settings
 from dnnkit.core.errors import InvalidArgument, Unsupported
 from dnnkit.profiler import peers
+from dnnkit.profiler.arrangement import Arrangement
 from dnnkit.profiler.benches import open_bench
 from dnnkit.profiler.measure import Method, check_algorithms, listed, measure
 from dnnkit.profiler.provenance import describe_run
@@ -20,9 +22,10 @@ from dnnkit.profiler.reports.page import PageReport, check_writable
 from dnnkit.profiler.reports.progress import working_on
 from dnnkit.profiler.reports.records import CsvReport, JsonReport
 from dnnkit.profiler.reports.tables import ListReport, TableReport
-from dnnkit.profiler.reports.terminal import Terminal
 from dnnkit.profiler.rows import Run
 from dnnkit.profiler.workload import Layer
+
+CHECK_FAILED, BAD_INPUT = 1, 2
 
 run_option = functools.partial(typer.Option, rich_help_panel="Measuring and reporting")
 AlgorithmOption = Annotated[str, run_option(metavar="NAMES", help="auto, all, or names with commas.")]
@@ -36,6 +39,10 @@ class LayerOptions:
     device: Annotated[str, run_option(metavar="NAME", help="cpu, cuda or cuda:N.")] = "cpu"
     threads: ThreadsOption = None
     batch_size: Annotated[int | None, run_option(metavar="N", help="Replace the batch size.")] = None
+    arrays: Annotated[
+        str, run_option(metavar="NAME=HOW,..", help="Give arrays another layout or type, or run in place: x=out.")
+    ] = ""
+    fill: Annotated[str, run_option(metavar="LOW:HIGH", help="Fill the inputs with random integers.")] = ""
     as_json: Annotated[bool, run_option("--json", help="Write one JSON object a line.")] = False
 
     def __post_init__(self) -> None:
@@ -46,6 +53,13 @@ class LayerOptions:
 
     def batched(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (self.batch_size or shape[0], *shape[1:])
+
+    def arranged(self, layers: list[Layer]) -> list[Layer]:
+        changes, fill = values.pairs("--arrays", self.arrays), values.span("--fill", self.fill)
+        return [
+            replace(layer, arrangement=Arrangement(own.changes + changes, fill or own.fill))
+            for layer, own in ((layer, layer.arrangement) for layer in layers)
+        ]
 
     @property
     def has_peers(self) -> bool:
@@ -108,7 +122,7 @@ def run(title: str, layers: list[Layer], options: RunOptions) -> int:
 
     bench = open_bench(values.device(options.device))
     primitives = dict.fromkeys(layer.workload.primitive_name for layer in layers)
-    methods = {primitive: options.method(rivals) for primitive, rivals in _load_peers(options, primitives).items()}
+    methods = {name: options.method(load_peers(options.against, options.device, name)) for name in primitives}
     rivals = [peer for method in methods.values() for peer in method.peers]
     this_run = describe_run(_subject(title, layers), algorithms, bench, rivals, timed=not options.no_time)
     report = options.reports(this_run, options.tables(heading(this_run, rivals, cold=options.cold), layers))
@@ -124,24 +138,21 @@ def run(title: str, layers: list[Layer], options: RunOptions) -> int:
     return int(failed)
 
 
-def _load_peers(options: RunOptions, primitives: Collection[str]) -> dict[str, tuple[peers.Peer, ...]]:
-    loaded: dict[str, tuple[peers.Peer, ...]] = dict.fromkeys(primitives, ())
-    absences, device = [], values.device(options.device)
-    for primitive in primitives:
-        for name in peers.having(primitive, device) if options.against == "all" else options.peer_names:
-            try:
-                loaded[primitive] += (peers.load(name, primitive, device),)
-            except Unsupported as absence:
-                absences.append(str(absence))
-    for line in dict.fromkeys(absences):
-        Terminal(stderr=True).line(line, "yellow")
-    return loaded
+def load_peers(against: str | None, device_name: str, primitive: str) -> tuple[peers.Peer, ...]:
+    """Each that cannot run is left out with a warning."""
+    loaded, device = [], values.device(device_name)
+    for name in peers.having(primitive, device) if against == "all" else values.names(against) if against else ():
+        try:
+            loaded.append(peers.load(name, primitive, device))
+        except Unsupported as absence:
+            warnings.warn(str(absence), stacklevel=1)
+    return tuple(loaded)
 
 
 def _subject(title: str, layers: list[Layer]) -> str:
     first = layers[0].workload
     if len(layers) == 1:
-        return first.problem.command_line()
+        return layers[0].command_line()
     batches = dict.fromkeys(str(layer.workload.batch) for layer in layers)
     return f"{title}, {first.compute_dtype or first.problem.out.dtype}, batch {' and '.join(batches)}"
 

@@ -1,20 +1,23 @@
-"""`dnnkit tune`: a subcommand for each primitive and for each suite."""
+"""`dnnkit tune`: a subcommand for each primitive and for each suite, and one for what `dnnkit replay` reads."""
 
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
-from dnnkit.cli import values
-from dnnkit.cli.layer_commands import layer_app
-from dnnkit.cli.running import LayerOptions, run_option
+from dnnkit.cli import replay_input, values
+from dnnkit.cli.layer_commands import layer_app, with_groups
+from dnnkit.cli.replay_input import Complaints, DeviceOption, DriverOption, InputsArgument, MatchOption
+from dnnkit.cli.running import BAD_INPUT, LayerOptions, run_option
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.dispatch.tuning import location, store
-from dnnkit.profiler.benches import open_bench
+from dnnkit.profiler.benches import Bench, open_bench
 from dnnkit.profiler.reports.progress import working_on
 from dnnkit.profiler.reports.terminal import Terminal
 from dnnkit.profiler.reports.tuning_table import print_winners
-from dnnkit.profiler.tuning import tune
+from dnnkit.profiler.tuning import Tuned, tune
 from dnnkit.profiler.workload import Layer
+from dnnkit.replay.job import Refusal, Remark
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,19 +32,65 @@ class TuneOptions(LayerOptions):
             raise InvalidArgument(f"--seconds must be positive, got {self.seconds}")
 
 
+@dataclass(frozen=True, kw_only=True)
+class ReplayOptions(TuneOptions):
+    device: DeviceOption = ""
+
+
 def _run(title: str, layers: list[Layer], options: TuneOptions) -> int:
     for layer in layers:
         layer.workload.primitive.algorithm_named(options.algorithm)
-        layer.workload.problem.command_line()  # which checks every problem before anything is written
-    bench, rows = open_bench(values.device(options.device)), []
+        layer.command_line()  # which checks every problem before anything is written
+    return _tune_each(title, layers, open_bench(values.device(options.device)), options, tune)
+
+
+@with_groups
+def replay(
+    inputs: InputsArgument = None, *, driver: DriverOption = None, match: MatchOption = "", options: ReplayOptions
+) -> int:
+    """Every problem that `dnnkit replay` would read. The word replay may be left out."""
+    complaints, sources = Complaints(), dict[Layer, str]()
+    tallies = replay_input.gather(inputs or [], driver, match, options, complaints)
+    for tally in tallies:
+        for part in replay_input.parts_of(tally, options, alone=len(tallies) == 1):
+            if isinstance(part, Refusal):
+                complaints(Remark(f"{part.name} is unsupported: {part.reason}", False, tally.source))
+            else:
+                sources[part] = tally.source
+    benches = {device: open_bench(device) for device in {layer.workload.problem.out.device for layer in sources}}
+
+    def tune_or_complain(layer: Layer, bench: Bench, *arguments: Any, keep: bool) -> Tuned | None:
+        try:
+            return tune(layer, benches[layer.workload.problem.out.device], *arguments, keep=keep)
+        except (InvalidArgument, MemoryError) as error:
+            complaints(Remark(str(error) or "out of memory", source=sources[layer]))
+            return None
+
+    bench = next(iter(benches.values()), None)
+    status = _tune_each("replay", list(sources), bench, options, tune_or_complain) if bench else 0
+    return BAD_INPUT if complaints.errors else status
+
+
+def takes_input(arguments: Sequence[str]) -> bool:
+    """Whether the arguments of `dnnkit tune` are those of its subcommand replay, without that word."""
+    if not arguments or arguments[0] in ("-h", "--help", *(command.name for command in app.registered_commands)):
+        return False
+    return arguments[0].startswith("-") or replay_input.is_input(arguments[0])
+
+
+def _tune_each(
+    title: str, layers: list[Layer], bench: Bench, options: TuneOptions, tuner: Callable[..., Tuned | None]
+) -> int:
+    rows: list[Tuned] = []
     if not options.dry_run:
         store.add([])  # A store that cannot take the winners says so before they are searched for.
     try:
         for done, layer in enumerate(layers):
             with working_on(layer.name, done, len(layers)):
-                rows.append(tune(layer, bench, options.algorithm, options.seconds, keep=not options.dry_run))
-            if options.as_json:
-                print(json.dumps(asdict(rows[-1]), allow_nan=False), flush=True)
+                row = tuner(layer, bench, options.algorithm, options.seconds, keep=not options.dry_run)
+            rows += [row] if row else []
+            if row and options.as_json:
+                print(json.dumps(asdict(row), allow_nan=False), flush=True)
     finally:
         if rows and not options.as_json:
             terminal = Terminal()
@@ -53,5 +102,9 @@ def _run(title: str, layers: list[Layer], options: TuneOptions) -> int:
 
 
 app = layer_app(
-    "tune", "Find and store the fastest kernel for a primitive, or for each layer of a suite.", _run, TuneOptions
+    "tune",
+    "Find and store the fastest kernel for a primitive, or for each layer of a suite or a file.",
+    _run,
+    TuneOptions,
 )
+app.command(context_settings=replay_input.CONTEXT, rich_help_panel="Files")(replay)

@@ -72,6 +72,21 @@ def names(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name.strip() for name in text.split(",")))
 
 
+def pairs(flag: str, text: str) -> tuple[tuple[str, str], ...]:
+    if not re.fullmatch(r"([^=,]+=[^=,]+(,|$))*", text):
+        raise InvalidArgument(f"{flag} takes NAME=VALUE, with commas between several; got {text!r}")
+    return tuple(re.findall(r"([^=,]+)=([^=,]+)", text))
+
+
+def span(flag: str, text: str) -> tuple[int, int] | None:
+    if not text:
+        return None
+    ends = [checks.integer(f"each end of {flag}", end, -(2**15), 2**15) for end in numbers(flag, text, int, ":")]
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise InvalidArgument(f"{flag} takes LOW:HIGH, got {text!r}")
+    return ends[0], ends[1]
+
+
 def directions(text: str) -> tuple[str, ...]:
     every = ("forward", "data", "weights")
     given = [checks.one_of("each of --direction", name, (*every, "all")) for name in names(text)]

@@ -1,6 +1,6 @@
 """How a window slides over an image: shared by every primitive that has one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,11 @@ class Axis:
     @property
     def reads_padding(self) -> bool:
         return self.before > 0 or (self.output - 1) * self.stride + self.extent - self.before > self.size
+
+    @property
+    def pads_evenly(self) -> bool:
+        """Whether `before` on both sides would give the same windows."""
+        return self.before >= 0 and replace(self, after=self.before).output == self.output
 
     @property
     def period(self) -> int:

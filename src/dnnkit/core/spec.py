@@ -62,6 +62,11 @@ class ArraySpec:
         return self.shape[dimension] == 1 or self.strides[dimension] == self.dtype.size
 
     @property
+    def has_gaps(self) -> bool:
+        first, last = self.span
+        return last - first > self.nbytes
+
+    @property
     def is_channels_last(self) -> bool:
         """Whether it is channels-last without gaps."""
         return self.strides == self.dense(self.shape, channels_last_order(len(self.shape)), self.dtype).strides

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dnnkit.core import checks
-from dnnkit.core.arrays import allocator
+from dnnkit.core.arrays import aligned_bytes, allocator
 from dnnkit.core.dtypes import INT16, DType
 from dnnkit.core.spec import ArraySpec, Device, channels_last_order
 
@@ -15,6 +15,8 @@ PERIOD = 1_048_573
 
 def empty(spec: ArraySpec) -> np.ndarray:
     """A NumPy array laid out as `spec` says, which starts on a cache line."""
+    if spec.has_gaps:
+        return np.ndarray(spec.shape, spec.dtype.numpy, aligned_bytes(spec.span[1]), strides=spec.strides)
     return allocator(None, spec, spec.order)()
 
 
@@ -44,7 +46,7 @@ def typical_limits(dtype: DType) -> tuple[int, int]:
 
 
 def _repeated(spec: ArraySpec, values: np.ndarray) -> np.ndarray:
-    array = empty(spec)
+    array = allocator(None, spec, spec.order)()
     memory, period = array.transpose(spec.order).reshape(-1), values.astype(array.dtype)
     for start in range(0, spec.size, PERIOD):
         memory[start : start + PERIOD] = period[: spec.size - start]

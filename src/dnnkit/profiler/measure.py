@@ -3,6 +3,7 @@
 import functools
 import math
 import statistics
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -42,7 +43,7 @@ def listed(layer: Layer, algorithms: Sequence[str]) -> Row:
 
 
 def measure(layer: Layer, bench: Bench, method: Method) -> list[Row]:
-    trial = Trial(layer.workload, bench)
+    trial = Trial(layer.workload, bench, layer.arrangement)
     requested = [layer.workload.primitive.algorithm_named(name, "all") for name in method.algorithms]
     ours = _verify_ours(layer, trial, requested)
     rows = [row for row, _ in ours]
@@ -72,26 +73,30 @@ def _verify_ours(layer: Layer, trial: Trial, requested: Sequence[str]) -> list[t
         algorithm.name for algorithm in primitive.algorithms if algorithm.device == workload.problem.out.device.kind
     ]
     names = dict.fromkeys(name for entry in requested for name in (present if entry == "all" else [entry]))
+    start = time.perf_counter()
     try:
         automatic = plan_with(algorithm="auto").algorithm
     except Unsupported:
         automatic = None
+    choosing = time.perf_counter() - start
 
     sides: list[tuple[Row, Call | None]] = []
     for name in names:
         if name == "auto" and automatic in names:
             continue
         try:
-            planned = plan_with(algorithm=name)
+            start, planned = time.perf_counter(), plan_with(algorithm=name)
         except Unsupported as refusal:
             row = _row(layer, name, "unsupported")
             row.reason = str(refusal)
             sides.append((row, None))
             continue
+        planning = time.perf_counter() - start + choosing * (planned.algorithm == automatic)
         call, others = functools.partial(planned, **arrays), functools.partial(workload.other_results, arrays)
         contender = Contender(planned.variant, call, writes_out=True, others=others)
         row = _row(layer, planned.algorithm, "passed")
         row.auto, row.workspace_bytes = planned.algorithm == automatic, planned.workspace_bytes
+        row.plan_seconds = planning
         _record(row, contender, trial.check(contender))
         sides.append((row, contender.call))
     if any(call for _, call in sides):
@@ -123,7 +128,7 @@ def _row(layer: Layer, algorithm: str, status: Status) -> Row:
     m, n, k = workload.matrix_sizes or (None, None, None)
     return Row(
         primitive=workload.primitive_name,
-        problem=problem.command_line(),
+        problem=layer.command_line(),
         name=layer.name,
         repeats=layer.repeats,
         algorithm=algorithm,
@@ -152,6 +157,8 @@ def _time(
     timings = race([*calls, probe[0]] if probe else calls, bench, cold=cold)
     for (outcome, _), timing in zip(sides, timings):
         outcome.seconds, outcome.spread, outcome.launch_seconds = timing.seconds, timing.spread, timing.launch_seconds
+        if isinstance(outcome, Row):
+            outcome.fastest_seconds = timing.fastest
     # The probe counts by its fastest call: a ceiling that noise has lowered would flatter every side.
     raced = probe[1] / timings[-1].fastest if probe else None
     if dtype is None:

@@ -80,6 +80,9 @@ class Row(Outcome):
     bytes_moved: int | None = None
     source: str | None = None  # the "file:line" that it was replayed from
     original: str | None = None  # the other tool's text
+    note: str | None = None  # how the call differs from what that text asks for
+    fastest_seconds: float | None = None  # of the timed calls
+    plan_seconds: float | None = None  # to choose the kernel, and to compile or load it
     run: Run | None = None
     format: int = FORMAT
 

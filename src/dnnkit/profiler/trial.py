@@ -13,6 +13,7 @@ from dnnkit.core.dtypes import BFLOAT16
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch.verify import Expectation, Verdict, tolerance_of
+from dnnkit.profiler.arrangement import USUAL, Arrangement
 from dnnkit.profiler.benches import Bench
 from dnnkit.profiler.workload import Workload
 
@@ -37,30 +38,41 @@ class Contender:
 class Trial:
     """Every side reads the same arrays and, if it can, writes the same one, so none has luckier addresses."""
 
-    def __init__(self, workload: Workload, bench: Bench) -> None:
-        specs = workload.specs
-        needed, free = COPIES_HELD * sum(spec.nbytes for spec in specs.values()), bench.free_bytes()
+    def __init__(self, workload: Workload, bench: Bench, arrangement: Arrangement = USUAL) -> None:
+        specs = arrangement.specs(workload.specs)
+        needed, free = COPIES_HELD * sum(spec.span[1] for spec in specs.values()), bench.free_bytes()
         if needed > free:
             raise InvalidArgument(
                 f"{workload.problem.command_line()} needs {needed / 1e9:,.1f} GB of memory,"
                 f" and {free / 1e9:,.1f} GB is free"
             )
-        self._workload, self._values = workload, workload.draw(np.random.default_rng(0))
+        random = np.random.default_rng(0)
+        self._workload, self._values = workload, arrangement.values(workload.draw(random), specs, random)
+        self._out, self._in_place = specs["out"], arrangement.in_place
         self._expectations: dict[Workload, Expectation] = {}
-        self._updated = self._values.keys() & {"out", *workload.primitive.updated}
+        self._updated = self._values.keys() & {"out", self._in_place, *workload.primitive.updated}
         self.arrays = {
             name: bench.empty(specs[name]) if name in self._updated else bench.place(values, specs[name])
             for name, values in self._values.items()
         }
         self._restore()
-        if "out" not in self.arrays:
+        if self._in_place:
+            self.arrays["out"] = self.arrays[self._in_place]
+        elif "out" not in self.arrays:
             self.arrays["out"] = bench.empty(specs["out"])
 
     def check(self, contender: Contender) -> Verdict:
+        verdict = self._verdict(contender)
+        if self._in_place:  # The next side may copy its input before it runs.
+            self._restore()
+        return verdict
+
+    def _verdict(self, contender: Contender) -> Verdict:
         if contender.judge:
             return contender.judge(contender.call())
         workload, out = contender.solves or self._workload, self.arrays["out"]
-        expectation, dtype = self._expectation(workload), self._workload.problem.out.dtype
+        expectation, dtype = self._expectation(workload), self._out.dtype
+        promised = workload.problem.out if contender.solves else self._out
         if contender.writes_out and dtype.is_integer:
             # No integer is a NaN. But a value that is never stored differs between runs that start from opposite ends.
             first = to_numpy(self._run(contender, dtype.limits[0])[0]).copy(order="K")
@@ -71,7 +83,7 @@ class Trial:
             result, others = self._run(contender, 0 if dtype.is_integer else math.nan)
         if result.shape != out.shape:
             return Verdict(None, f"the result has shape {tuple(result.shape)} instead of {tuple(out.shape)}")
-        verdict = expectation.judge(result, _tolerance(expectation, workload.problem.out, contender))
+        verdict = expectation.judge(result, _tolerance(expectation, promised, contender))
         for name, other in others.items():
             own = describe(name, other).dtype.tolerance
             fault = expectation.others[name].judge(other, max(own, dtype.tolerance * contender.own_rounding)).fault

@@ -39,11 +39,12 @@ class Tuned:
 
 def tune(layer: Layer, bench: Bench, algorithm: str, seconds: float | None, *, keep: bool) -> Tuned:
     workload = layer.workload
-    arguments = workload.arguments(Trial(workload, bench).arrays) | workload.options | workload.parameters
+    arguments = workload.arguments(Trial(workload, bench, layer.arrangement).arrays)
+    arguments |= workload.options | workload.parameters
     subject, name = subject_of(workload.primitive.function, (), arguments | {"algorithm": algorithm})
     row = Tuned(
         primitive=workload.primitive_name,
-        problem=workload.problem.command_line(),
+        problem=layer.command_line(),
         name=layer.name,
         repeats=layer.repeats,
         status="passed",

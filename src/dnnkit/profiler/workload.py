@@ -13,6 +13,7 @@ from dnnkit.dispatch.algorithm import Problem
 from dnnkit.dispatch.primitive import Primitive
 from dnnkit.dispatch.verify import Expectation
 from dnnkit.ops.layout import pack
+from dnnkit.profiler.arrangement import USUAL, Arrangement
 
 Arrays = Mapping[str, Any]  # by the names of the primitive's arguments
 
@@ -27,6 +28,11 @@ class Workload(ABC):
     @abstractmethod
     def problem(self) -> Problem:
         """The checked call. Raises InvalidArgument as the primitive would."""
+
+    @property
+    def flags(self) -> list[str]:
+        """Those of its command line that its problem knows nothing of."""
+        return []
 
     @property
     def batch(self) -> int:
@@ -93,3 +99,11 @@ class Layer:
     name: str
     workload: Workload
     repeats: int = 1
+    arrangement: Arrangement = USUAL
+
+    def command_line(self) -> str:
+        """The arguments of `dnnkit profile` that reproduce it. Raises InvalidArgument as the primitive would."""
+        line = self.workload.problem.command_line()
+        if self.arrangement.changes:
+            self.arrangement.specs(self.workload.specs)
+        return " ".join([line, *self.workload.flags, *self.arrangement.flags])

@@ -32,7 +32,7 @@ class GpuBench:
         return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
 
     def empty(self, spec: ArraySpec) -> Any:
-        steps = dense_strides(spec.shape, spec.order, 1)
+        steps = spec.steps if spec.has_gaps else dense_strides(spec.shape, spec.order, 1)
         return torch.empty_strided(spec.shape, steps, dtype=spec.dtype.torch, device=str(spec.device))
 
     def place(self, values: np.ndarray, spec: ArraySpec) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from dnnkit.ops.batch_norm.problem import DEFAULT_EPS, DEFAULT_MOMENTUM
+from dnnkit.ops.batch_norm.problem import DEFAULT_MOMENTUM
 from dnnkit.profiler.peers.batch_norm_eager import VERSION, in_each_layout, operands
 from dnnkit.profiler.peers.compiling import compiled_apart
 from dnnkit.profiler.primitives.batch_norm import BackwardWorkload, BatchNormWorkload
@@ -13,8 +13,10 @@ from dnnkit.profiler.primitives.batch_norm import BackwardWorkload, BatchNormWor
 __all__ = ["CONFIGURATIONS", "VERSION"]
 
 
-def _layer(x: Any, residual: Any, scale: Any, shift: Any, mean: Any, variance: Any, trains: bool, relu: bool) -> Any:
-    y = torch.nn.functional.batch_norm(x, mean, variance, scale, shift, trains, DEFAULT_MOMENTUM, DEFAULT_EPS)
+def _layer(
+    x: Any, residual: Any, scale: Any, shift: Any, mean: Any, variance: Any, trains: bool, relu: bool, eps: float
+) -> Any:
+    y = torch.nn.functional.batch_norm(x, mean, variance, scale, shift, trains, DEFAULT_MOMENTUM, eps)
     y = y if residual is None else y + residual
     return y.relu() if relu else y
 
@@ -31,6 +33,7 @@ def _compiled(workload: BatchNormWorkload, tensors: dict[str, Any]) -> Callable[
         *operands(workload, tensors),
         not workload.given,
         workload.activation.name == "relu",
+        workload.eps,
     )
     if not isinstance(workload, BackwardWorkload):
         return lambda: layer(*arguments)

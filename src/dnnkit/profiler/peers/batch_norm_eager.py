@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from dnnkit.core.errors import Unsupported
-from dnnkit.ops.batch_norm.problem import DEFAULT_EPS, DEFAULT_MOMENTUM, LIKE_X, default_axes
+from dnnkit.ops.batch_norm.problem import DEFAULT_MOMENTUM, LIKE_X
 from dnnkit.profiler.peers.pytorch import prepare_cpu, shared
 from dnnkit.profiler.primitives.batch_norm import BackwardWorkload, BatchNormWorkload
 from dnnkit.profiler.trial import Contender
@@ -22,8 +22,8 @@ def in_each_layout(side: Side) -> dict[str, tuple[Callable[..., Contender], ...]
 
     def contender(workload: BatchNormWorkload, arrays: Arrays, layout: str) -> Contender:
         rank = len(workload.input)
-        if workload.problem.axes != default_axes(rank):
-            raise Unsupported("reduces only over all axes but 1")
+        if len(kept := [d for d in range(rank) if d not in workload.problem.axes]) != 1:
+            raise Unsupported("reduces only over all axes but one")
         if workload.activation.name not in ("identity", "relu") or workload.problem.out.dtype != workload.dtype:
             raise Unsupported("is raced only with no activation or ReLU, and with dy of the type of x")
         if workload.device.kind == "cpu":
@@ -31,16 +31,20 @@ def in_each_layout(side: Side) -> dict[str, tuple[Callable[..., Contender], ...]
         axis = 1 if layout == "contiguous" else rank - 1
         tensors = {name: shared(array) for name, array in arrays.items() if name != "out"}
         for name, tensor in tensors.items():
-            laid_out = tensor.movedim(1, axis).contiguous().movedim(axis, 1) if name in LIKE_X else tensor.clone()
+            laid_out = tensor.movedim(*kept, axis).contiguous().movedim(axis, 1) if name in LIKE_X else tensor.clone()
             tensors[name] = laid_out.detach()
         call = side(workload, tensors)
+
+        def as_ours(result: Any) -> Any:
+            return result if result is None or result.ndim == 1 else result.detach().movedim(1, *kept)
+
         if not isinstance(workload, BackwardWorkload):
-            return Contender(layout, call, read=torch.detach, own_rounding=True)
+            return Contender(layout, call, read=as_ours, own_rounding=True)
         return Contender(
             layout,
             call,
-            read=lambda gradients: gradients[0],
-            others=lambda gradients: workload.other_results({}, gradients),
+            read=lambda gradients: as_ours(gradients[0]),
+            others=lambda gradients: workload.other_results({}, list(map(as_ours, gradients))),
             own_rounding=True,
         )
 
@@ -65,7 +69,7 @@ def _eager(workload: BatchNormWorkload, tensors: dict[str, Any]) -> Callable[[],
 
     def forward() -> Any:
         y, *saved = torch._batch_norm_impl_index(
-            x, scale, shift, *statistics, trains, DEFAULT_MOMENTUM, DEFAULT_EPS, True
+            x, scale, shift, *statistics, trains, DEFAULT_MOMENTUM, workload.eps, True
         )
         if residual is not None:
             y.add_(residual)
@@ -79,7 +83,7 @@ def _eager(workload: BatchNormWorkload, tensors: dict[str, Any]) -> Callable[[],
     def backward() -> Any:
         gradient = aten.threshold_backward.default(dy, y, 0) if relu else dy
         gradients = aten._batch_norm_impl_index_backward.default(
-            backend, x, gradient, scale, *statistics, mean, inv_std, trains, DEFAULT_EPS, wanted, reserve
+            backend, x, gradient, scale, *statistics, mean, inv_std, trains, workload.eps, wanted, reserve
         )
         return *gradients, None if residual is None else gradient
 

@@ -66,7 +66,8 @@ def _pool(workload: RecipeWorkload, tensors: Arrays) -> Form:
     window, stride, padding, dilation = (
         [getattr(axis, n) for axis in axes] for n in ("window", "stride", "before", "dilation")
     )
-    if any(axis.before != axis.after for axis in axes) or (problem.mode == "avg" and max(dilation) > 1):
+    even = all(axis.before == axis.after if problem.ceil_mode else axis.pads_evenly for axis in axes)
+    if not even or (problem.mode == "avg" and max(dilation) > 1):
         raise Unsupported("has only equal padding, and no dilated average")
     geometry: tuple[Any, ...]
     if problem.mode == "max":

@@ -86,6 +86,8 @@ def conv_graph(workload: ConvWorkload, arrays: Arrays) -> Graph:
     value = graph.input("x", arrays["x"])
 
     before, after = [axis.before for axis in axes], [axis.after for axis in axes]
+    if problem.padding_mode == "zeros" and all(axis.pads_evenly for axis in axes):
+        after = before
     pads = before + after
     if problem.padding_mode != "zeros" or min(pads) < 0:
         every_axis = graph.constant(np.array([0, 0, *before, 0, 0, *after], np.int64))

@@ -1,5 +1,6 @@
 """OpenVINO in int8. The model is made of its own operators: it crashes on some ONNX models with grouped layers."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -78,9 +79,10 @@ def _layer(workload: RequantizedProduct, arrays: Arrays, inputs: dict[str, Any])
 
 
 def _convolved(problem: QuantizedProblem, x: Any, w: Any) -> Any:
-    if any(min(axis.before, axis.after) < 0 for axis in problem.axes):
+    axes = [replace(axis, after=axis.before) if axis.pads_evenly else axis for axis in problem.axes]
+    if any(min(axis.before, axis.after) < 0 for axis in axes):
         raise Unsupported("has no negative padding")
-    geometry = ([getattr(axis, name) for axis in problem.axes] for name in ("stride", "before", "after", "dilation"))
+    geometry = ([getattr(axis, name) for axis in axes] for name in ("stride", "before", "after", "dilation"))
     if problem.groups == 1:
         return ops.convolution(x, w, *geometry)
     by_group = np.array([problem.groups, problem.group_outputs, *problem.w.shape[1:]])

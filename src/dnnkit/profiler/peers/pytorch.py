@@ -36,7 +36,7 @@ def padded(
 
 
 def pads_itself(problem: ConvProblem) -> bool:
-    return problem.padding_mode == "zeros" and all(axis.before == axis.after >= 0 for axis in problem.axes)
+    return problem.padding_mode == "zeros" and all(axis.pads_evenly for axis in problem.axes)
 
 
 def prepare_cpu() -> None:

@@ -35,7 +35,7 @@ def backward(workload: RnnBackwardWorkload, arrays: Arrays) -> Contender:
     leaves = [_values(x), *module.parameters()]
 
     def read(gradients: Any) -> Any:
-        return _padded(workload, PackedSequence(gradients[0], *x[1:]) if workload.ragged else gradients[0])
+        return _padded(workload, PackedSequence(gradients[0], *x[1:]) if workload.network.ragged else gradients[0])
 
     call = functools.partial(torch.autograd.grad, _values(y), leaves, _values(dy), retain_graph=True)
     return Contender("autograd", call, read=read, own_rounding=True, leeway=LEEWAY)
@@ -76,7 +76,7 @@ def _packed(workload: RnnWorkload, sequence: Any) -> Any:
 
 
 def _padded(workload: RnnWorkload, sequence: Any) -> Any:
-    return pad_packed_sequence(sequence, workload.batch_first)[0] if workload.ragged else sequence
+    return pad_packed_sequence(sequence, workload.batch_first)[0] if workload.network.ragged else sequence
 
 
 def _values(sequence: Any) -> Any:

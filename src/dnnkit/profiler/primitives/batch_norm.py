@@ -7,12 +7,20 @@ from typing import Any, Self
 import numpy as np
 
 from dnnkit.core.activation import Activation
+from dnnkit.core.command_lines import changed, switched
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.spec import CPU, ArraySpec, Device
 from dnnkit.dispatch import data
 from dnnkit.dispatch.verify import Expectation
 from dnnkit.ops.batch_norm import api, reference, sampling
-from dnnkit.ops.batch_norm.problem import DEFAULT_EPS, DEFAULT_MOMENTUM, LIKE_X, BatchNormProblem, arithmetic_of
+from dnnkit.ops.batch_norm.problem import (
+    DEFAULT_EPS,
+    DEFAULT_MOMENTUM,
+    LIKE_X,
+    BatchNormProblem,
+    arithmetic_of,
+    checked_eps,
+)
 from dnnkit.ops.batch_norm.saved import Record
 from dnnkit.profiler.workload import Arrays, Workload
 
@@ -31,7 +39,9 @@ class BatchNormWorkload(Workload):
     activation: Activation = field(default=Activation("identity"))
     residual: bool = False
     affine: bool = True  # whether it has a scale and a shift
+    shift: bool | None = None  # if that differs from `affine`
     given: bool = False  # whether the statistics are
+    eps: float = DEFAULT_EPS
     device: Device = CPU
 
     @cached_property
@@ -45,6 +55,19 @@ class BatchNormWorkload(Workload):
     @property
     def options(self) -> dict[str, Any]:
         return {"axes": self.axes, "activation": self.activation}
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {"eps": self.eps}
+
+    @property
+    def flags(self) -> list[str]:
+        eps = changed([("eps", checked_eps(self.eps), DEFAULT_EPS)])
+        return eps + switched([("shift", self._has_shift, self.affine)])
+
+    @property
+    def _has_shift(self) -> bool:
+        return self.affine if self.shift is None else self.shift
 
     @property
     def sketch(self) -> str:
@@ -63,7 +86,7 @@ class BatchNormWorkload(Workload):
         return Expectation(index, results[self.problem.out_role], others)
 
     def _solve(self, values: Arrays) -> dict[str, np.ndarray]:
-        return {"y": reference.solve(self.problem, values, self.problem.parameters(eps=DEFAULT_EPS))["y"]}
+        return {"y": reference.solve(self.problem, values, self.problem.parameters(eps=self.eps))["y"]}
 
     def _parse(self, specs: dict[str, ArraySpec], **options: Any) -> Any:
         return self.primitive.parse(**dict.fromkeys(self.primitive.arrays) | specs, **options)
@@ -84,7 +107,7 @@ class BatchNormWorkload(Workload):
 
     @property
     def _inputs(self) -> dict[str, ArraySpec]:
-        per_channel = ("scale", "shift") * self.affine + ("mean", "variance") * self.given
+        per_channel = ("scale",) * self.affine + ("shift",) * self._has_shift + ("mean", "variance") * self.given
         return dict.fromkeys(["x", *["residual"] * self.residual], self._x) | dict.fromkeys(
             per_channel, self._per_channel
         )
@@ -105,10 +128,19 @@ class TrainingWorkload(BatchNormWorkload):
     primitive = api.TRAINING
 
     running: bool = False  # whether it updates running statistics
+    unbiased: bool = True  # whether the running variance is
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return super().options | {"unbiased": self.unbiased}
+
+    @property
+    def flags(self) -> list[str]:
+        return super().flags + switched([("unbiased", self.unbiased, True)])
 
     @cached_property
     def problem(self) -> BatchNormProblem:
-        problem: BatchNormProblem = self._parse(self._inputs, **self.options, unbiased=True)
+        problem: BatchNormProblem = self._parse(self._inputs, **self.options)
         problem.parameters()
         return problem
 
@@ -122,9 +154,7 @@ class TrainingWorkload(BatchNormWorkload):
 
     def _solve(self, values: Arrays) -> dict[str, np.ndarray]:
         by_role = {f"given_{name}" if name in ("mean", "variance") else name: each for name, each in values.items()}
-        return reference.solve(
-            self.problem, by_role, self.problem.parameters(eps=DEFAULT_EPS, momentum=DEFAULT_MOMENTUM)
-        )
+        return reference.solve(self.problem, by_role, self.problem.parameters(eps=self.eps, momentum=DEFAULT_MOMENTUM))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +165,7 @@ class BackwardWorkload(BatchNormWorkload):
 
     dy_dtype: DType | None = None
     recompute: bool = False  # whether the statistics come from x, and not from the forward call
+    parameter_gradients: bool = True
 
     @property
     def forward(self) -> TrainingWorkload:
@@ -147,11 +178,15 @@ class BackwardWorkload(BatchNormWorkload):
         if not self.recompute:
             record = Record.of(forward)
             specs |= {f"saved.{role}": forward.operands[role] for role in forward.kept_roles if role != "scale"}
-        return self._parse(specs, axes=self.axes, record=record, parameter_gradients=True)
+        return self._parse(specs, record=record, **self.options)
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"axes": self.axes}
+        return {"axes": self.axes, "parameter_gradients": self.parameter_gradients}
+
+    @property
+    def flags(self) -> list[str]:
+        return super().flags + switched([("parameter-gradients", self.parameter_gradients, True)])
 
     @property
     def _inputs(self) -> dict[str, ArraySpec]:
@@ -161,7 +196,7 @@ class BackwardWorkload(BatchNormWorkload):
 
     def arguments(self, arrays: Arrays) -> dict[str, Any]:
         forward = {name: array for name, array in arrays.items() if name not in ("dy", "out")}
-        saved = None if self.recompute else api.batch_norm_training(**forward, **self.forward.options)[1]
+        saved = None if self.recompute else api.batch_norm_training(**forward, **self.forward.options, eps=self.eps)[1]
         return {name: array for name, array in arrays.items() if name in api.BACKWARD.arrays} | {"saved": saved}
 
     def other_results(self, arguments: Arrays, returned: Any) -> dict[str, Any]:
@@ -179,5 +214,5 @@ class BackwardWorkload(BatchNormWorkload):
     def _solve(self, values: Arrays) -> dict[str, np.ndarray]:
         saved = self.forward._solve(values)
         inputs = {name: each for name, each in {**values, **saved}.items() if name in self.problem.operands}
-        results = reference.solve(self.problem, inputs, self.problem.parameters(eps=DEFAULT_EPS))
+        results = reference.solve(self.problem, inputs, self.problem.parameters(eps=self.eps))
         return {name: results[name] for name in ("dx", *self.problem.result_roles)}

@@ -46,6 +46,16 @@ class ConvShape(Workload):
         return getattr(self.problem, "forward", self.problem)
 
     @property
+    def flags(self) -> list[str]:
+        """With one channel or one pixel, the input does not show the layout."""
+        hidden = self.layout == "contiguous" and "--layout" not in self.problem.command_line()
+        return super().flags + ["--layout contiguous"] * hidden + self._packing
+
+    @property
+    def _packing(self) -> list[str]:
+        return [] if self.pack else ["--no-pack"]
+
+    @property
     def sketch(self) -> str:
         return f"{self.input[1]}>{self.weight[0]} @{'x'.join(map(str, self.input[2:]))}"
 

@@ -22,6 +22,10 @@ class DataGradientWorkload(RealConvolution):
     padding_mode: str = "zeros"
 
     @property
+    def _packing(self) -> list[str]:
+        return ["--pack"] if self.pack else []
+
+    @property
     def x_shape(self) -> tuple[int, ...]:
         return self.input
 
@@ -42,6 +46,10 @@ class WeightGradientWorkload(RealConvolution):
     primitive = gradient_api.CONV_BACKWARD_WEIGHTS
 
     padding_mode: str = "zeros"
+
+    @property
+    def _packing(self) -> list[str]:
+        return []
 
     @property
     def w_shape(self) -> tuple[int, ...]:

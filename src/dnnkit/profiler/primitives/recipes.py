@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dnnkit import ops
+from dnnkit.core.command_lines import changed
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.spec import CPU, ArraySpec, Device
 from dnnkit.dispatch import data
@@ -30,7 +31,7 @@ def recipes() -> dict[str, Recipe]:
 class RecipeWorkload(Workload):
     recipe: Recipe
     input: tuple[int, ...]
-    flags: tuple[tuple[str, Any], ...]  # the value of every one, by name
+    settings: tuple[tuple[str, Any], ...]  # the value of every flag, by name
     dtype: DType = FLOAT32
     layout: str = "channels_last"
     device: Device = CPU
@@ -43,7 +44,9 @@ class RecipeWorkload(Workload):
 
     @cached_property
     def _arguments(self) -> dict[str, Any]:
-        return self.recipe.arguments(data.laid_out(self.input, self.layout, self.dtype, self.device), dict(self.flags))
+        return self.recipe.arguments(
+            data.laid_out(self.input, self.layout, self.dtype, self.device), dict(self.settings)
+        )
 
     @cached_property
     def problem(self) -> Any:
@@ -67,6 +70,11 @@ class RecipeWorkload(Workload):
     @property
     def parameters(self) -> dict[str, Any]:
         return {name: self._arguments[name] for name in self.primitive.parameters}
+
+    @property
+    def flags(self) -> list[str]:
+        usual = {flag.name: flag.default for flag in self.recipe.flags if flag.name in self.primitive.parameters}
+        return changed((name, value, usual[name]) for name, value in self.settings if name in usual)
 
     @property
     def sketch(self) -> str:

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from dnnkit.core import checks
+from dnnkit.core.command_lines import changed, listed, switched
 from dnnkit.core.dtypes import FLOAT32, DType
+from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import CPU, ArraySpec, Device
 from dnnkit.dispatch import data
 from dnnkit.dispatch.verify import Expectation
@@ -19,6 +21,7 @@ from dnnkit.profiler.workload import Arrays, Workload
 
 DROPOUT = 0.25  # of a network that drops
 MOST_LAYERS = 1024
+MOST_LENGTHS = 2**20  # since even a listed problem has them all
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class RnnWorkload(Workload):
     states: bool = False
     ragged: bool = False
     drops: bool = False
+    dropout: float = DROPOUT  # if it drops
+    batches: tuple[int, ...] = ()  # the sequences that reach each step, where the last figure repeats
     training: bool = False
     pack: bool = True
     dtype: DType = FLOAT32
@@ -72,10 +77,27 @@ class RnnWorkload(Workload):
 
     @property
     def lengths(self) -> np.ndarray | None:
-        """From all of the steps down to about half, in no order."""
+        """Those that `batches` gives, or else from all of the steps down to about half, in no order."""
         steps, batch, _ = self.input
-        spread = np.linspace(steps, (steps + 1) // 2, batch).round().astype(np.int64)
-        return np.random.default_rng(0).permutation(spread) if self.ragged else None
+        if not self.ragged and not self.batches:
+            return None
+        checks.integer("a batch with lengths", batch, 0, MOST_LENGTHS)
+        if not self.batches:
+            spread = np.linspace(steps, (steps + 1) // 2, batch).round().astype(np.int64)
+            return np.random.default_rng(0).permutation(spread)
+        if list(self.batches) != sorted(self.batches, reverse=True) or self.batches[-1] < 0:
+            raise InvalidArgument(
+                f"the batch sizes of the steps must not grow or be negative, got {listed(self.batches)}"
+            )
+        reached = np.searchsorted(-np.array(self.batches), -np.arange(batch))
+        return np.where(reached == len(self.batches), steps, np.minimum(reached, steps))
+
+    @property
+    def flags(self) -> list[str]:
+        self.network.parameters(**self._numbers)
+        return changed([("dropout", self.dropout, DROPOUT), ("batches", listed(self.batches), "")]) + switched(
+            [("pack", self.pack, not self.training)]
+        )
 
     @property
     def sketch(self) -> str:
@@ -103,7 +125,7 @@ class RnnWorkload(Workload):
 
     @property
     def _numbers(self) -> dict[str, Any]:
-        return {"lengths": self.lengths, "dropout": DROPOUT * self.drops, "seed": 0}
+        return {"lengths": self.lengths, "dropout": self.dropout * self.drops, "seed": 0}
 
     @property
     def _settings(self) -> dict[str, Any]:

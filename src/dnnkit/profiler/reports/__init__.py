@@ -15,14 +15,14 @@ class Report(Protocol):
 
 
 class RunReports:
-    """The reports of one run, as one. It marks each row with that run."""
+    """The reports of one run, as one. It marks each row that has none with that run."""
 
     def __init__(self, run: Run, *reports: Report) -> None:
         self._run, self._reports = run, reports
 
     def add(self, rows: list[Row]) -> None:
         for row in rows:
-            row.run = self._run
+            row.run = row.run or self._run
         for report in self._reports:
             report.add(rows)
 

@@ -17,7 +17,7 @@ class FbgemmTable(TableReport):
     def __init__(self, heading: Sequence[str], layers: Sequence[Layer]) -> None:
         """Its columns spell out sizes that a row only sketches, so it needs the layers too."""
         super().__init__(heading)
-        self._workloads = {layer.workload.problem.command_line(): layer.workload for layer in layers}
+        self._workloads = {layer.command_line(): layer.workload for layer in layers}
 
     def _print_algorithms(self) -> None:
         rows = self._rows

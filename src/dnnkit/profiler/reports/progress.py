@@ -9,8 +9,11 @@ from dnnkit.profiler.reports.terminal import Terminal, printable
 
 
 @contextmanager
-def working_on(name: str, done: int, total: int) -> Iterator[None]:
+def working_on(name: str, done: int, total: int, *, quiet: bool = False) -> Iterator[None]:
     """On a terminal, a bar that is gone before the layer's rows are written. In a log, a line for each layer."""
+    if quiet:
+        yield
+        return
     terminal = Terminal(stderr=True)
     if not terminal.console.is_terminal:
         if total > 1:

@@ -16,7 +16,7 @@ COLUMNS = [
     *(name for name in FIELDS[: FIELDS.index("peers")] if name != "breakdown"),
     *(f"{name}_seconds" for name in (*LIBRARIES, *PHASES)),
     *("shape", "compute_dtype", "operations", "bytes_moved", "source", "original", "format"),
-    *("date", "machine", "versions"),
+    *("date", "machine", "versions", "note", "fastest_seconds", "plan_seconds"),
 ]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

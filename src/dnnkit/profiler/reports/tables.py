@@ -30,7 +30,7 @@ class TableReport:
         self._print_algorithms()
         self._print_race()
         self._print_summary()
-        self._print_faults()
+        self._print_faults(self._rows)
 
     @property
     def _units(self) -> list[str | None]:
@@ -149,10 +149,12 @@ class TableReport:
             ]
         )
 
-    def _print_faults(self) -> None:
+    def _print_faults(self, rows: Sequence[Row]) -> None:
         """The peers' too, since a ratio means less where a peer was not at its best."""
         faults: dict[str, str] = {}
-        for row in self._rows:
+        for row in rows:
+            if row.note:
+                faults[f"{row.name}: {row.note}"] = "dim"
             if row.reason:
                 where = ": ".join(dict.fromkeys(filter(None, (row.source, row.name))))
                 what = f"{row.algorithm} {row.status}".lstrip()
@@ -183,9 +185,13 @@ class ListReport:
                 Column("layer", [row.name for row in self._rows], numeric=False),
                 Column("n", [str(row.repeats) for row in self._rows]),
                 Column("problem", [row.problem for row in self._rows], numeric=False),
-                Column("", [f"{row.status}: {row.reason}" if row.reason else "" for row in self._rows], numeric=False),
+                Column("", [_remark(row) for row in self._rows], numeric=False),
             ]
         )
+
+
+def _remark(row: Row) -> str:
+    return f"{row.status}: {row.reason}" if row.reason else row.note or ""
 
 
 def figures(heading: str, spell: Callable[[float], str], values: Iterable[float | None], spare: int = 0) -> Column:

@@ -80,7 +80,7 @@ def _line(results: Results, row: Row, columns: list[Column]) -> Markup:
     name = tag(
         "td",
         tag("details", tag("summary", row.name), tag("div.across", facts(_details(row)))),
-        row.reason and tag("div.across", tag("p.reason", row.reason)),
+        *(tag("div.across", tag("p.reason", text)) for text in (row.reason, row.note) if text),
     )
     cells = (_cell(results, row, column) for column in columns)
     return tag("tr", name, cells, id=f"row-{results.number(row)}", data_status=row.status)

@@ -1,0 +1,1 @@
+"""Reading other tools' command lines and files as layers to profile."""
