@@ -18,6 +18,7 @@ _COLUMNS = {"n": 4, "algorithm": -14, "us": 11, "+-": 4, "GOP/s": 7, "GB/s": 6, 
 class StreamedTable(TableReport):
     def __init__(self, heading: Sequence[str], names: Sequence[str], shapes: Sequence[str]) -> None:
         super().__init__(heading)
+        self._namesakes = Counter(names)
         self._columns = {
             title: -min(max(cell_len(printable(cell)) for cell in (title, *cells)), WIDEST_NAME)
             for title, cells in (("layer", names), ("shape", shapes))
@@ -33,7 +34,10 @@ class StreamedTable(TableReport):
         for row in rows:
             layer = [row.name, row.shape or "", str(row.repeats)] if row is rows[0] else [""] * 3
             algorithm = row.algorithm + "*" * (len(rows) > 1 and row.best)
-            self._print([*layer, algorithm, *_results(row)], STATUS_STYLES.get(row.status, ""))
+            cells = [*layer, algorithm, *_results(row)]
+            if self._namesakes[row.name] > 1 and row is rows[0]:
+                cells.append(row.original or row.problem)
+            self._print(cells, STATUS_STYLES.get(row.status, ""))
 
     def finish(self) -> None:
         if not self._rows:
@@ -46,7 +50,7 @@ class StreamedTable(TableReport):
         self._print_faults([row for row in self._rows if row.status != "unsupported"])
 
     def _print(self, cells: Sequence[str], style: str) -> None:
-        widths = [*self._columns.values(), 0]
+        widths = [*self._columns.values(), 0, 0]
         fills = [" " * (abs(width) - cell_len(printable(cell))) for cell, width in zip(cells, widths)]
         aligned = (cell + fill if width < 0 else fill + cell for cell, fill, width in zip(cells, fills, widths))
         self._terminal.line("  ".join(aligned).rstrip(), style)
@@ -57,4 +61,4 @@ def _results(row: Row) -> list[str]:
         return [f"{row.status}: {row.reason}" if row.reason else row.status]
     rates = ["" if each is None else rate(each) for each in (row.gflops, row.gbytes_per_second)]
     race = f"{row.ratio:.2f}x {row.peer}" if row.ratio else ""
-    return [f"{row.seconds * 1e6:,.1f}", f"{row.spread:.0%}", *rates, f"{row.roofline:.0%}", race]
+    return [f"{row.seconds * 1e6:,.1f}", f"{row.spread:.0%}", *rates, f"{row.roofline:.0%}", *filter(None, [race])]

@@ -184,14 +184,13 @@ class ListReport:
             [
                 Column("layer", [row.name for row in self._rows], numeric=False),
                 Column("n", [str(row.repeats) for row in self._rows]),
-                Column("problem", [row.problem for row in self._rows], numeric=False),
-                Column("", [_remark(row) for row in self._rows], numeric=False),
+                Column("problem", [row.problem + _remark(row) for row in self._rows], numeric=False),
             ]
         )
 
 
 def _remark(row: Row) -> str:
-    return f"{row.status}: {row.reason}" if row.reason else row.note or ""
+    return f"  # {row.status}: {row.reason}" if row.reason else f"  # {row.note}" if row.note else ""
 
 
 def figures(heading: str, spell: Callable[[float], str], values: Iterable[float | None], spare: int = 0) -> Column:

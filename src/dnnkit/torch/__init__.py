@@ -1,0 +1,1 @@
+"""dnnkit in PyTorch models."""
