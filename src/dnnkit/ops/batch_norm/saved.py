@@ -79,6 +79,13 @@ class BatchNormSaved:
         self.eps, self._count = float(flat["eps"]), flat.get("count")
         return self
 
+    @classmethod
+    def _restored(cls, arrays: dict[str, Any], record: Record, eps: float) -> Self:
+        """From the parts that `flattened` gives, for a framework that must hold the arrays itself."""
+        self = cls.__new__(cls)
+        self._arrays, self._record, self.eps, self._count = arrays, record, eps, None
+        return self
+
     @property
     def mean(self) -> Any:
         return self._arrays["saved.mean"]

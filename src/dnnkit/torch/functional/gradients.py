@@ -1,0 +1,29 @@
+"""Operators that give one gradient, in the layout of the tensor that it belongs to."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dnnkit.torch.functional.operators import Operator
+from dnnkit.torch.functional.options import SIZES
+
+LAYOUT = {"shape": SIZES, "strides": SIZES}
+
+
+class Gradient(Operator):
+    """Its options begin with `LAYOUT`, so that the tensor itself need not be saved."""
+
+    def write(self, out: Tensor, *tensors: Any, **options: Any) -> Tensor:
+        raise NotImplementedError
+
+    def run(self, *tensors: Any, shape: Sequence[int], strides: Sequence[int], **options: Any) -> Tensor:
+        return self.write(self.predict(tensors[0], shape=shape, strides=strides), *tensors, **options)
+
+    def predict(self, dy: Tensor, *others: Any, shape: Sequence[int], strides: Sequence[int], **options: Any) -> Tensor:
+        return torch.empty_strided(shape, strides, dtype=dy.dtype, device=dy.device)
+
+
+def without(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in names}
