@@ -1,11 +1,12 @@
 """Convolution in plain NumPy and float64: the definition that every kernel is tested against."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from dnnkit.ops.conv.problem import ConvProblem
+
+_BLOCK = 2**16  # elements that are gathered at once, unless one tap has more
 
 
 def conv(
@@ -32,7 +33,7 @@ def conv_at(
     """Every channel of some output pixels, as [pixel, K]. `pixels` is [1 + spatial rank, count]: image, position."""
     total = np.zeros((problem.groups, pixels.shape[1], problem.group_outputs))
     with np.errstate(all="ignore"):
-        for inputs, weights in by_tap(problem, pixels, x, w):
+        for inputs, weights in by_taps(problem, pixels, x, w):
             total += inputs @ weights
         result = np.concatenate(total, axis=1)
         if bias is not None:
@@ -43,20 +44,27 @@ def conv_at(
         return problem.epilogue.reference(result, old)
 
 
-def by_tap(
+def by_taps(
     problem: ConvProblem, pixels: np.ndarray, x: np.ndarray, w: np.ndarray, pad_value: float = 0
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each tap, what it reads for those pixels as [group, pixel, input], and weights as [group, input, output]."""
-    (image, *position), by_place = pixels, np.moveaxis(w, (0, 1), (-2, -1))
-    for tap in itertools.product(*(range(axis.window) for axis in problem.axes)):
+    """For some taps at a time, what they read as [group, pixel, term], and their weights as [group, term, output].
+
+    The terms are a group's inputs under one tap after another.
+    """
+    (image, *position), groups, by_place = pixels[:, :, None], problem.groups, np.moveaxis(w, (0, 1), (-2, -1))
+    at_once = max(_BLOCK // (len(image) * problem.in_channels + w.shape[0] * w.shape[1]), 1)
+    for first in range(0, problem.taps, at_once):
+        taps = np.unravel_index(np.arange(first, min(first + at_once, problem.taps)), w.shape[2:])
         cells = [
             axis.source(p * axis.stride + t * axis.dilation - axis.before, problem.padding_mode)
-            for axis, p, t in zip(problem.axes, position, tap)
+            for axis, p, t in zip(problem.axes, position, taps)
         ]
-        inside = np.all([cell >= 0 for cell in cells], axis=0)
-        inputs = np.where(inside[:, None], channels_at(x, [image, *cells]), pad_value)
-        weights = by_place[tap].astype(np.float64).reshape(problem.groups, problem.group_outputs, problem.group_inputs)
-        yield inputs.reshape(len(image), problem.groups, problem.group_inputs).swapaxes(0, 1), weights.swapaxes(1, 2)
+        inside, count = np.all([cell >= 0 for cell in cells], axis=0), len(taps[0])
+        inputs = np.where(inside[..., None], channels_at(x, [image, *cells]), pad_value)
+        inputs = inputs.reshape(len(image), count, groups, problem.group_inputs).transpose(2, 0, 1, 3)
+        weights = by_place[taps].astype(np.float64).reshape(count, groups, problem.group_outputs, -1)
+        terms = count * problem.group_inputs
+        yield inputs.reshape(groups, len(image), terms), weights.transpose(1, 0, 3, 2).reshape(groups, terms, -1)
 
 
 def channels_at(array: np.ndarray, pixels: Iterable[np.ndarray]) -> np.ndarray:

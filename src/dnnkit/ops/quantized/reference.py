@@ -3,7 +3,7 @@
 import numpy as np
 
 from dnnkit.core.dtypes import DType
-from dnnkit.ops.conv.reference import by_tap, channels_at, whole_result
+from dnnkit.ops.conv.reference import by_taps, channels_at, whole_result
 from dnnkit.ops.quantized.problem import SATURATING_RUN, Quantization, QuantizedProblem
 
 
@@ -40,7 +40,7 @@ def conv_at(
 
 def _sums(problem: QuantizedProblem, pixels: np.ndarray, x: np.ndarray, w: np.ndarray, q: Quantization) -> np.ndarray:
     """In float64, where integers of this size are exact."""
-    inputs, weights = zip(*by_tap(problem, pixels, x, w, pad_value=q.x_zero_point))
+    inputs, weights = zip(*by_taps(problem, pixels, x, w, pad_value=q.x_zero_point))
     patches, matrix = np.concatenate(inputs, axis=2), np.concatenate(weights, axis=1)
     sums = (patches - q.x_zero_point) @ (matrix - q.w_zero_points.reshape(problem.groups, 1, -1))
     if problem.accumulate == "int16":
