@@ -8,6 +8,7 @@ from torch import Tensor
 
 import dnnkit as dk
 from dnnkit.torch.functional import autocast, shapes
+from dnnkit.torch.functional.gradients import LikeFirst
 from dnnkit.torch.functional.layouts import result_like
 from dnnkit.torch.functional.operators import Operator, Options
 from dnnkit.torch.functional.options import ACTIVATION, FLAG, NAME, activation_of
@@ -17,7 +18,7 @@ def activate(
     x: Tensor, activation: str | dk.Activation, *, propagate_nan: bool = True, algorithm: str = "auto"
 ) -> Tensor:
     """`dk.activate`, with a gradient. It saves its result where that fixes the slope, and otherwise `x`."""
-    return ACTIVATE(x, activation=activation, propagate_nan=propagate_nan, algorithm=algorithm)
+    return _ACTIVATE(x, activation=activation, propagate_nan=propagate_nan, algorithm=algorithm)
 
 
 class _Activate(Operator):
@@ -43,16 +44,7 @@ class _Activate(Operator):
         return [_BACKWARD(dy, *ctx.saved_tensors, activation=ctx.options["activation"], from_output=ctx.from_output)]
 
 
-class _Backward(Operator):
-    name, tensors = "activate_backward", ("Tensor dy", "Tensor x")
-    options: ClassVar = {"activation": ACTIVATION, "from_output": FLAG}
-
-    def run(self, dy: Tensor, x: Tensor, **options: Any) -> Tensor:
-        return dk.activate_backward(dy, x, **options)
-
-    def predict(self, dy: Tensor, x: Tensor, **options: Any) -> Tensor:
-        return result_like(dy)
-
+class _Backward(LikeFirst):
     def keep(self, ctx: Any, dx: Tensor, dy: Tensor, x: Tensor) -> None:
         ctx.save_for_backward(x)
 
@@ -64,7 +56,8 @@ class _Backward(Operator):
         return self(ddx, *ctx.saved_tensors, **ctx.options) if ctx.needs_input_grad[0] else None, None
 
 
-ACTIVATE, _BACKWARD = _Activate(), _Backward()
+_ACTIVATE = _Activate()
+_BACKWARD = _Backward(dk.activate_backward, "x", {"activation": ACTIVATION, "from_output": FLAG})
 
 
 class Layer(Operator):

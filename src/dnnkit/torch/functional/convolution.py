@@ -117,7 +117,7 @@ class _Conv(_Forward):
 
     def predict(self, x: Tensor, w: Tensor, bias: Tensor | None, residual: Tensor | None, **options: Any) -> Tensor:
         shapes.check(dk.conv, x=x, w=w, bias=bias, residual=residual, **options)
-        return result_like(x, (x.shape[0], w.shape[0], *shapes.window_counts(x.shape[2:], w.shape[2:], options)))
+        return result_like(x, shapes.conv_shape(x, w, options))
 
 
 class _Transpose(_Forward):

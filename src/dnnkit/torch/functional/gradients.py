@@ -1,12 +1,13 @@
 """Operators that give one gradient, in the layout of the tensor that it belongs to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dnnkit.torch.functional.operators import Operator
+from dnnkit.torch.functional.layouts import result_like
+from dnnkit.torch.functional.operators import Operator, Options
 from dnnkit.torch.functional.options import SIZES
 
 LAYOUT = {"shape": SIZES, "strides": SIZES}
@@ -23,6 +24,21 @@ class Gradient(Operator):
 
     def predict(self, dy: Tensor, *others: Any, shape: Sequence[int], strides: Sequence[int], **options: Any) -> Tensor:
         return torch.empty_strided(shape, strides, dtype=dy.dtype, device=dy.device)
+
+
+class LikeFirst(Operator):
+    """A gradient from dy and one saved tensor, laid out like dy."""
+
+    def __init__(self, kernel: Callable[..., Any], saved: str, options: Options) -> None:
+        self.name, self.tensors = kernel.__name__, ("Tensor dy", f"Tensor {saved}")
+        self.options, self._kernel = options, kernel
+        super().__init__()
+
+    def run(self, dy: Tensor, saved: Tensor, **options: Any) -> Tensor:
+        return self._kernel(dy, saved, **options)
+
+    def predict(self, dy: Tensor, saved: Tensor, **options: Any) -> Tensor:
+        return result_like(dy)
 
 
 def without(options: dict[str, Any], *names: str) -> dict[str, Any]:

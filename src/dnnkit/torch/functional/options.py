@@ -44,6 +44,14 @@ def _integers(name: str, value: Any, rank: int) -> list[Any]:
     return [[integer(name, each) for each in (value if is_sequence(value) else [value] * rank)]]
 
 
+def _reals(name: str, value: Any, rank: int) -> list[Any]:
+    return [[real(name, each) for each in (value if is_sequence(value) else [value])]]
+
+
+def _one_or_each(values: list[Any]) -> Any:
+    return values[0] if len(values) == 1 else tuple(values)
+
+
 def _padding(name: str, value: Any, rank: int) -> list[Any]:
     """The cells before and after each axis in turn, or None for "same"."""
     if isinstance(value, str):
@@ -108,6 +116,8 @@ SEED = Kind(("SymInt {}",), _seed, lambda seed: seed if seed >= 0 else seed + 2*
 PER_AXIS = Kind(("int[] {}",), _integers, tuple)
 AXES = Kind(("int[] {}",), lambda name, value, rank: _integers(name, value, 1), tuple)
 SIZES = AXES._replace(arguments=("SymInt[] {}",))
+ZERO_POINTS = AXES._replace(decode=_one_or_each)
+SCALES = Kind(("float[] {}",), _reals, _one_or_each)
 PADDING = Kind(("int[]? {}",), _padding, lambda cells: "same" if cells is None else tuple(zip(cells[::2], cells[1::2])))
 ACTIVATION = Kind(("str {}", "float[] {}_parameters"), _activation, lambda name, values: _named(name, *values))
 

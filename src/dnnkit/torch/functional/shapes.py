@@ -68,6 +68,10 @@ def window_counts(
     ]
 
 
+def conv_shape(x: Tensor, w: Tensor, options: dict[str, Any]) -> tuple[int, ...]:
+    return x.shape[0], w.shape[0], *window_counts(x.shape[2:], w.shape[2:], options)
+
+
 def _steps_to_cover(cells: int, stride: int) -> int:
     """Rounds up without negating, which keeps a symbolic size visibly positive."""
     return (cells + stride - 1) // stride
