@@ -74,7 +74,7 @@ def parts_of(tally: Tally, options: LayerOptions, *, alone: bool) -> list[Any]:
     """Layers and refusals. Those that their tool gives no name are told apart by their line."""
     line = "" if alone or tally.job.source else f":{tally.source.rpartition(':')[2]}"
     return [
-        replace(*options.arranged([part]), name=part.name + line, repeats=part.repeats * tally.repeats)
+        replace(*options.arranged([part]), name=part.name + line, repeats=part.repeats * tally.repeats, replayed=True)
         if isinstance(part, Layer)
         else part._replace(name=part.name + line)
         for part in tally.job.parts

@@ -100,10 +100,11 @@ class Layer:
     workload: Workload
     repeats: int = 1
     arrangement: Arrangement = USUAL
+    replayed: bool = False  # A file holds many that differ only in their workloads' flags, so its line has those too.
 
     def command_line(self) -> str:
         """The arguments of `dnnkit profile` that reproduce it. Raises InvalidArgument as the primitive would."""
-        line = self.workload.problem.command_line()
+        line, flags = self.workload.problem.command_line(), self.workload.flags
         if self.arrangement.changes:
             self.arrangement.specs(self.workload.specs)
-        return " ".join([line, *self.workload.flags, *self.arrangement.flags])
+        return " ".join([line, *(flags if self.replayed else ()), *self.arrangement.flags])

@@ -9,16 +9,19 @@ from dnnkit.core.errors import InvalidArgument
 from dnnkit.replay.lines import Line
 
 EXAMPLES = ("image_to_column", "column_to_image")
+_NAMES = ("MIOpenDriver", "ckProfiler", "benchdnn", "__REPRO:", "dnnkit", *EXAMPLES)
 
 # A folder may have a program's name too, as may a prompt. But no argument follows either.
 PROGRAM = re.compile(
-    rf"(ckProfiler|MIOpenDriver|benchdnn|__REPRO:|dnnkit(?=\s+profile\b)|{'|'.join(EXAMPLES)})"
+    rf"({'|'.join(_NAMES)})(?:(?<!dnnkit)|(?=\s+profile\b))"
     r"(?:_f32)?(?:\.exe)?[\"']?(?:\s+(?=[\w\\\"'-])|\s*$)"
 )
 COMMENTS = ("#", "//")
 
 _PROMPT_AND_PATH = re.compile(r"(.*[$#>%]\s+|[$>])?(\w+=\S*\s+)*[\"']?(\S*[/\\])?(example_)?")
 _LOG_PREFIX = re.compile(r"Command \[|miopen[A-Z]\w*(\(.*\))?: ")
+_PROBLEM = re.compile(r"[a-z_2]+ --(input|direction|cell) ")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _REDIRECTION = re.compile(r"\||[12&]?>")
 
 
@@ -44,8 +47,18 @@ class Command(NamedTuple):
         return words
 
 
+def program_in(line: str) -> re.Match[str] | None:
+    """The `problem` of one of our results counts as a command too."""
+    if "\x1b" in line:
+        line = _COLOUR.sub("", line)
+    for name in _NAMES:  # Looking for each is several times as quick as the pattern's own search.
+        if name in line and (found := PROGRAM.search(line, line.index(name))):
+            return found
+    return PROGRAM.match(f"dnnkit profile {line}") if "--input " in line and _PROBLEM.match(line) else None
+
+
 def command_at(found: re.Match[str], following: Iterator[Line]) -> Command:
-    """That of a line in which PROGRAM was found. It takes any lines that continue it."""
+    """That of a line in which a program was found. It takes any lines that continue it."""
     prefix, last, earlier = found.string[: found.start()], found.string[found.end() :].rstrip(), []
     while last.endswith("\\"):
         earlier.append(last[:-1])

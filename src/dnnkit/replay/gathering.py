@@ -11,7 +11,7 @@ from dnnkit.core.errors import Error, InvalidArgument
 from dnnkit.replay import benchdnn, ck, commands, miopen
 from dnnkit.replay.benchdnn.batch import Word, words_of
 from dnnkit.replay.ck.convolution import parse_example
-from dnnkit.replay.commands import COMMENTS, PROGRAM, Command
+from dnnkit.replay.commands import COMMENTS, Command
 from dnnkit.replay.job import MOST_PROBLEMS, Job, Overrides, Remark, UnknownCommand
 from dnnkit.replay.lines import Line
 
@@ -69,7 +69,7 @@ class Gatherer:
             seen.append(line)
             if (text := line[1].strip()) and not text.startswith(COMMENTS):
                 opens = benchdnn.opens_a_batch(text.split()[0].removesuffix("\\"))
-                if opens or PROGRAM.search(text) or _own_line(text):
+                if opens or commands.program_in(text):
                     is_batch = opens
                     break
         return is_batch, itertools.chain(seen, lines)
@@ -80,8 +80,7 @@ class Gatherer:
         for number, line in lines:
             if not (line := line.lstrip()) or line.startswith(COMMENTS):
                 continue
-            found = PROGRAM.search(line) or (PROGRAM.search(f"dnnkit profile {line}") if _own_line(line) else None)
-            if found is None:
+            if (found := commands.program_in(line)) is None:
                 others[""] += 1
                 first_other = first_other or number
                 continue
@@ -169,8 +168,3 @@ class Gatherer:
             elif each != said and each.message not in self._warned:
                 self._remark((said := each)._replace(source=each.source or source))
                 self._warned.update(() if each.is_error else [each.message])
-
-
-def _own_line(line: str) -> bool:
-    """As the `problem` of a result has it, without the program."""
-    return "--input " in line and bool(re.match(r"[a-z_2]+ --(input|direction|cell) ", line))

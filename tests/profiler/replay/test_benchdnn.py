@@ -20,7 +20,9 @@ SCALES = "--scales x_scale=1.0,w_scale=1.0,y_scale=1.0,y_zero_point=0"
         "--conv g2mb3_oc6ic4_iw9kw2": "conv --input 3,4,9 --weight 6,2,2 --groups 2 --bias",
         "--conv ic1oc1id5kd3pd1": "conv --input 2,1,5,5,5 --weight 1,1,3,3,3 --padding 1 --bias",
         "--conv ic2oc2iw9ow3kw2": "conv --input 2,2,9 --weight 2,2,2 --padding -2:-3 --bias",
-        "--deconv ic4oc2iw3ow8kw3sw2pw0": "conv_transpose --input 2,4,3 --weight 4,2,3 --stride 2 --padding 0:-1 --bias",
+        "--deconv ic4oc2iw3ow8kw3sw2pw0": (
+            "conv_transpose --input 2,4,3 --weight 4,2,3 --stride 2 --padding 0:-1 --bias"
+        ),
         "--bnorm mb3ic5eps1e-3": "batch_norm_training --input 3,5 --no-affine --eps 0.001",
         "--lrn --alg=WITHIN ic2ih4ls4alpha16_k2": (
             "lrn --input 2,2,4,4 --size 3 --alpha 9.0 --k 2.0 --region within --layout contiguous"
@@ -47,7 +49,9 @@ def test_any_axis_has_the_output_that_its_descriptor_states(data, transposed):
 
 @cases(
     {
-        f"--dir=FWD_I --attr-post-ops=relu:0.1+sum:2 {SMALL}": f"conv {SHAPES} --activation leaky_relu:0.1 --blend 1.0,2.0",
+        f"--dir=FWD_I --attr-post-ops=relu:0.1+sum:2 {SMALL}": (
+            f"conv {SHAPES} --activation leaky_relu:0.1 --blend 1.0,2.0"
+        ),
         f"--dir=FWD_D --attr-post-ops=sum:0.5+relu {SMALL}": (
             f"conv {SHAPES} --activation relu --blend 0.5,0.0 --residual --arrays residual=out"
         ),
@@ -58,13 +62,16 @@ def test_any_axis_has_the_output_that_its_descriptor_states(data, transposed):
             f"conv {SHAPES} --dtype bfloat16 --layout contiguous --bias --no-pack"
             " --arrays w=cdba,out=channels_last,bias=float32"
         ),
-        f"--dir=BWD_W --dt=bf16:f32:bf16 {SMALL}": f"conv --direction weights {SHAPES} --dtype bfloat16 --arrays out=float32",
+        f"--dir=BWD_W --dt=bf16:f32:bf16 {SMALL}": (
+            f"conv --direction weights {SHAPES} --dtype bfloat16 --arrays out=float32"
+        ),
         f"--cfg=u8s8u8 --dir=FWD_I {SMALL}": f"quantized_conv {SHAPES} {SCALES}",
         f"--dt=s8 --attr-post-ops=sum:0.5:3+relu {SMALL}": (
             f"quantized_conv {SHAPES} --x-dtype int8 --bias float32 --residual int8 --activation relu"
             f" {SCALES},residual_scale=0.5,residual_zero_point=3 --arrays residual=out"
         ),
-        f"--dt=u8:s8:s8 --attr-scales=src:common:0.25+wei:per_oc --attr-zero-points=src:common:2+dst:common:-3 {SMALL}": (
+        f"--dt=u8:s8:s8 --attr-scales=src:common:0.25+wei:per_oc"
+        f" --attr-zero-points=src:common:2+dst:common:-3 {SMALL}": (
             f"quantized_conv {SHAPES} --y-dtype int8 --bias float32 --x-zero-point 2"
             " --scales x_scale=0.25,y_scale=1.0,y_zero_point=-3"
         ),

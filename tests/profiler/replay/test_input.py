@@ -24,6 +24,7 @@ SAVED = {
     "prompt": f"(dnnkit) me@box:~/MIOpenDriver$ FIND_MODE=1 /opt/benchdnn/bin/{CONV}",
     "windows": f'PS C:\\> "C:\\Program Files\\MIOpenDriver.exe" {CONV.partition(" ")[2]}\n',
     "continued": CONV.replace(" conv", " \\\r\n conv").replace(" -k", " \\ \n\t-k") + "\n",
+    "coloured": f"\x1b[32mstep 1\x1b[0m\n\x1b[1m{CONV}\x1b[0m\n",
     "redirected": f"{CONV} 2>&1 | tee log;\n",
 }
 
