@@ -138,6 +138,16 @@ def case_the_interior_is_computed_in_place_while_halos_travel(rank, count):
 
 
 @compiling_nothing()
+def case_every_rank_joins_a_collective_before_the_first_messages(rank, count):
+    """As NCCL demands. Only the first cut passes through a window, so a third rank has no message."""
+    x, group = torch.ones(1, 1, 3 if rank < 2 else 4), dist.new_group()
+    with recorded((dist, "all_reduce"), (dist, "batch_isend_irecv")) as calls:
+        for _ in range(2):
+            dkd.split_avg_pool(x, 2, process_group=group)
+    assert calls == ["all_reduce"] + ["batch_isend_irecv"] * (2 if rank < 2 else 0)
+
+
+@compiling_nothing()
 def case_only_some_gradients(rank, count):
     values = random(0, 1, 2, 12), random(1, 2, 2, 3), random(2, 2)
     for index in range(3):

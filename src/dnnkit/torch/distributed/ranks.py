@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.distributed as dist
@@ -9,6 +10,8 @@ import torch.distributed as dist
 from dnnkit.core.errors import InvalidArgument
 
 HOST = torch.device("cpu")
+
+_connected: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()  # for each group, the kinds of device
 
 
 class Ranks:
@@ -64,11 +67,12 @@ class Ranks:
         """Gives a function that waits for what was to be received, which has the type and device of `like`.
 
         NCCL sets the rules. It has no tags, so two ranks list the messages between them in one order. A send can block
-        until it is received, so all go in one batch. That batch may leave out ranks only if the group has been used
-        before, which an agreement sees to. It runs on a stream of its own, behind what the current stream holds now,
-        and waiting for it holds back the current stream and not the host.
+        until it is received, so all go in one batch. That runs on a stream of its own, behind what the current stream
+        holds now, and waiting for it holds back the current stream and not the host. Every rank must call this, even
+        with no message.
         """
         carrier = self.carrier(like.device)
+        self._connect(carrier)
         outgoing = [(peer, tensor.to(carrier).contiguous()) for peer, tensor in sends]
         incoming = [(peer, like.new_empty(shape, device=carrier)) for peer, shape in receives]
         if self.alone and carrier == HOST:  # Gloo cannot send to itself.
@@ -88,3 +92,9 @@ class Ranks:
             return [tensor.to(like.device) for _, tensor in incoming]
 
         return wait
+
+    def _connect(self, carrier: torch.device) -> None:
+        """NCCL's first call needs every rank, and a batch of messages may leave some out."""
+        if self.group is not None and carrier.type not in _connected.setdefault(self.group, set()):
+            dist.all_reduce(torch.zeros(1, device=carrier), group=self.group)
+            _connected[self.group].add(carrier.type)
