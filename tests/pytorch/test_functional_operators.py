@@ -26,6 +26,8 @@ from tests.pytorch.functional_cases import (
 
 needs_card = pytest.mark.skipif(not HAS_CARD, reason="needs a card")
 
+pytestmark = pytest.mark.filterwarnings("ignore:dynamo_pgo force disabled")
+
 BACKENDS = ["aot_eager", pytest.param("inductor", marks=slow)]
 QUICK_CHECKS = "test_schema", "test_autograd_registration", "test_faketensor"
 
@@ -178,9 +180,10 @@ def test_one_graph_serves_every_batch_and_image_size(backend, channels_last, dev
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_one_graph_serves_every_number_of_steps_and_sequences(backend, device):
     def outputs(x):
-        return ours.rnn(x, lstm.all_weights, cell="lstm")[:3]
+        return ours.rnn(x, weights, cell="lstm")[:3]
 
     lstm, counter = torch.nn.LSTM(16, 16, 2).to(device, torch.float64), CompileCounterWithBackend(backend)
+    weights = lstm.all_weights  # Dynamo refuses the module itself.
     compiled, graphs = torch.compile(outputs, backend=counter, fullgraph=True, dynamic=True), set()
     for shape in (3, 5, 16), (7, 2, 16), (4, 9, 16):
         arguments = tensors([shape], device)
@@ -239,6 +242,14 @@ def test_a_compiled_dropout_draws_anew_and_follows_the_seed(options, device):
     drawn = [mask for _ in range(4) for mask in masks()]
     torch.manual_seed(1)
     assert len(set(drawn)) == len(drawn) and masks() == drawn[:2]
+
+
+def test_an_activation_may_be_built_in_a_compiled_function():
+    (x,) = tensors([IMAGE], "cpu")
+    compiled = torch.compile(
+        lambda x: ours.activate(x, dk.Activation("leaky_relu", 0.2)), backend="eager", fullgraph=True
+    )
+    assert_all_close([compiled(x)], [torch.nn.functional.leaky_relu(x, 0.2)])
 
 
 def test_packed_weights_run_outside_a_compiled_graph():

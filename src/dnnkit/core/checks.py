@@ -39,7 +39,8 @@ def shape(name: str, value: Any, most: int) -> tuple[int, ...]:
 
 def real(name: str, value: Any) -> float:
     """Any number but NaN."""
-    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+    # A tuple, since torch.compile cannot trace a union of NumPy's types, and an Activation may be built under it.
+    if isinstance(value, (np.generic, np.ndarray)) and value.ndim == 0:
         value = value.item()
     if not isinstance(value, numbers.Real) or isinstance(value, bool) or value != value:
         raise InvalidArgument(f"{name} must be a number, got {value!r}")
