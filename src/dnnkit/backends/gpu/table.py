@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,19 @@ def is_capturing(index: int) -> bool:
 def _upload(words: np.ndarray, card: Card) -> Any:
     """On a stream of its own, so that it neither waits for the caller's work nor becomes part of a graph."""
     current = torch.cuda.current_stream(card.index)
+    if not torch._C._cuda_getCurrentRawStream(card.index):
+        return _copy(words, card, current)
+    # torch.compile warms a graph up on a side stream, and takes all that this thread allocates meanwhile into the
+    # graph's pool, where nothing may outlive the call.
+    return _other_thread().submit(_copy, words, card, current).result()
+
+
+@functools.cache
+def _other_thread() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, "dnnkit-tables")
+
+
+def _copy(words: np.ndarray, card: Card, current: Any) -> Any:
     with cuda.beside_capture() if card.backend == "cuda" else contextlib.nullcontext():
         side = next(stream for stream in _side_streams(card.index) if stream != current)
         with torch.cuda.stream(side):
