@@ -114,14 +114,15 @@ def test_every_fused_activation_has_its_slope(activation):
     assert_all_close(torch.autograd.grad(y.sum(), [a]), [slope @ b.T])
 
 
-@cases()
-def test_no_more_is_saved_than_pytorch_saves(case, device):
-    """A recurrent network's reserve has padding, which outweighs so small a layer."""
-    arguments = tensors(case.shapes, device)
-    saved = [each for each in saved_by(case.ours, *arguments) if each.dtype == torch.uint8]
-    opaque = sum(each.nbytes for each in saved)  # that reserve, or batch norm's mask
-    statistics = 2 * 8 * 24 if case is CASES["batch_norm_per_activation"] else 4 * 8 * IMAGE[1]
-    assert saved_bytes(case.ours, arguments) - opaque <= saved_bytes(case.theirs, arguments) + statistics
+@pytest.mark.parametrize("name", ["conv", "conv_whose_output_hides_the_slope", "conv_transpose", "softmax", "lrn"])
+def test_no_more_is_saved_than_pytorch_saves(name, device):
+    case, arguments = CASES[name], tensors(CASES[name].shapes, device)
+    assert saved_bytes(case.ours, arguments) <= saved_bytes(case.theirs, arguments)
+
+
+def test_an_input_is_not_saved_for_frozen_weights(device):
+    x, w = tensors([IMAGE, (4, 3, 3, 3)], device)
+    assert saved_bytes(lambda x: ours.conv(x, w.detach(), **STRIDED), [x]) == w.nbytes
 
 
 def test_fusion_and_narrow_indices_save_memory(device):

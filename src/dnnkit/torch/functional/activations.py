@@ -1,7 +1,7 @@
 """Activations, alone and fused into a layer."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from dnnkit.torch.functional import autocast, shapes
 from dnnkit.torch.functional.gradients import LikeFirst
 from dnnkit.torch.functional.layouts import result_like
 from dnnkit.torch.functional.operators import Operator, Options
-from dnnkit.torch.functional.options import ACTIVATION, FLAG, NAME, activation_of
+from dnnkit.torch.functional.options import ACTIVATION, FLAG, NAME, Kind, activation_of
 
 
 def activate(
@@ -23,7 +23,7 @@ def activate(
 
 class _Activate(Operator):
     name, tensors = "activate", ("Tensor x",)
-    options: ClassVar = {"activation": ACTIVATION, "propagate_nan": FLAG, "algorithm": NAME}
+    options: Mapping[str, Kind] = {"activation": ACTIVATION, "propagate_nan": FLAG, "algorithm": NAME}
 
     def run(self, x: Tensor, **options: Any) -> Tensor:
         return dk.activate(x, **options)

@@ -1,7 +1,7 @@
 """Convolution and its transpose. Each is linear in x and in w, so its three directions are each other's gradients."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from dnnkit.torch.functional.activations import Layer
 from dnnkit.torch.functional.gradients import LAYOUT, Gradient, without
 from dnnkit.torch.functional.layouts import Layout, arranged, layout_of, result_like
 from dnnkit.torch.functional.operators import Operator, Options, save, saved
-from dnnkit.torch.functional.options import ACTIVATION, FLAG, GEOMETRY, NAME, PER_AXIS
+from dnnkit.torch.functional.options import ACTIVATION, FLAG, GEOMETRY, NAME, PER_AXIS, Kind
 
 
 def conv(
@@ -63,7 +63,7 @@ class _Forward(Layer):
         self.weights = _Backward(self, "weights", "x", geometry, weights)
         super().__init__()
 
-    def keep(self, ctx: Any, y: Tensor, x: Tensor, w: Any, bias: Tensor | None, residual: Tensor | None = None) -> None:
+    def keep(self, ctx: Any, y: Tensor, x: Tensor, w: Any, bias: Any, residual: Any = None) -> None:
         needs = ctx.needs_input_grad
         save(ctx, x if needs[1] else None, w if needs[0] else None, self.needed_for_slope(ctx, y))
         ctx.layouts = needs[0] and layout_of(x), needs[1] and layout_of(w), needs[3] and layout_of(residual)
@@ -143,7 +143,7 @@ class _BiasGradient(Operator):
     """`wide` is for a float32 bias beside 16-bit images."""
 
     name, tensors = "conv_backward_bias", ("Tensor dy",)
-    options: ClassVar = {"wide": FLAG}
+    options: Mapping[str, Kind] = {"wide": FLAG}
 
     def run(self, dy: Tensor, *, wide: bool) -> Tensor:
         return dk.conv_backward_bias(dy, out=self.predict(dy, wide=wide))

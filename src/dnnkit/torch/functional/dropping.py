@@ -1,7 +1,7 @@
 """Dropout."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from dnnkit.torch.functional import shapes
 from dnnkit.torch.functional.gradients import LikeFirst
 from dnnkit.torch.functional.layouts import result_like
 from dnnkit.torch.functional.operators import Operator
-from dnnkit.torch.functional.options import NAME, REAL, SEED, SYMBOLIC_INTEGER, optional
+from dnnkit.torch.functional.options import NAME, REAL, SEED, SYMBOLIC_INTEGER, Kind, optional
 from dnnkit.torch.functional.seeds import draw_seed, read_seed
 
 
@@ -38,7 +38,7 @@ def dropout(
 
 class _Dropout(Operator):
     name, tensors = "dropout", ("Tensor x", "Tensor? mask", "Tensor? drawn_seed")
-    options: ClassVar = {
+    options: Mapping[str, Kind] = {
         "p": REAL,
         "seed": optional(SEED),
         "offset": SYMBOLIC_INTEGER,

@@ -1,8 +1,8 @@
 """Batch norm, with a fused residual and activation."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -11,11 +11,11 @@ from dnnkit.dispatch.primitive import hashable
 from dnnkit.ops.batch_norm import parsing
 from dnnkit.ops.batch_norm.api import TRAINING, Axes
 from dnnkit.ops.batch_norm.problem import DEFAULT_EPS, DEFAULT_MOMENTUM, BatchNormProblem
-from dnnkit.ops.batch_norm.saved import Record, flattened
+from dnnkit.ops.batch_norm.saved import Record
 from dnnkit.torch.functional import autocast, shapes
 from dnnkit.torch.functional.layouts import arranged, layout_of, result_like
 from dnnkit.torch.functional.operators import Operator, Options
-from dnnkit.torch.functional.options import ACTIVATION, AXES, FLAG, NAME, REAL, SIZES, activation_of, optional
+from dnnkit.torch.functional.options import ACTIVATION, AXES, FLAG, NAME, REAL, SIZES, Kind, activation_of, optional
 
 _INPUTS = "x", "scale", "shift", "residual", "mean", "variance", "running_mean", "running_variance"
 _KEPT = "mean", "variance", "inv_std", "mean_low", "mask"  # the results of training after y
@@ -84,7 +84,7 @@ def batch_norm_training(
 class _Inference(Operator):
     name = "batch_norm"
     tensors = ("Tensor x", *(f"Tensor? {name}" for name in _INPUTS[1:6]))
-    options: ClassVar = {"axes": optional(AXES), "eps": REAL, "activation": ACTIVATION, "algorithm": NAME}
+    options: Mapping[str, Kind] = {"axes": optional(AXES), "eps": REAL, "activation": ACTIVATION, "algorithm": NAME}
 
     def run(self, *tensors: Any, **options: Any) -> Any:
         return dk.batch_norm(**dict(zip(_INPUTS, tensors)), **options)
@@ -105,12 +105,18 @@ class _Inference(Operator):
 class _Training(_Inference):
     name = "batch_norm_training"
     tensors = (*_Inference.tensors, "Tensor(a!)? running_mean", "Tensor(b!)? running_variance")
-    options: ClassVar = _Inference.options | {"momentum": REAL, "unbiased": FLAG}
+    options: Mapping[str, Kind] = {**_Inference.options, "momentum": REAL, "unbiased": FLAG}
     results = f"({', '.join(['Tensor'] * (1 + len(_KEPT)))})"
 
     def run(self, *tensors: Any, **options: Any) -> Any:
-        y, saved = dk.batch_norm_training(**dict(zip(_INPUTS, tensors)), **options)
-        return y, *map(flattened(saved).get, _SAVED[: len(_KEPT)])
+        # Past `dk.batch_norm_training`, whose `saved` would be built only to be taken apart.
+        x, scale, shift, residual, *statistics = tensors
+        outcome = TRAINING.call(
+            (x, scale, shift, *statistics[:2], residual, *statistics[2:], None, None, None),
+            (options["axes"], options["unbiased"], options["activation"], options["algorithm"]),
+            (options["eps"], options["momentum"], None),
+        )
+        return outcome.results["out"], *map(outcome.results.get, _KEPT)
 
     def predict(self, *tensors: Any, **options: Any) -> Any:
         shapes.check(dk.batch_norm_training, **dict(zip(_INPUTS, tensors)), **options)
@@ -125,7 +131,8 @@ class _Training(_Inference):
 
     def keep(self, ctx: Any, results: Any, *tensors: Any) -> None:
         x, scale, shift, residual, mean = tensors[:5]
-        activation, axes = activation_of(ctx.options["activation"]), hashable(ctx.options["axes"])
+        activation, axes = activation_of(ctx.options["activation"]), ctx.options["axes"]
+        axes = axes if axes is None else hashable(axes)
         masks = activation.window is not None
         recomputed = (None, None) if masks or activation.name == "identity" else (shift, residual)
         ctx.save_for_backward(x, *results[1:5], results[5] if masks else None, scale, *recomputed)
@@ -159,7 +166,7 @@ class _Backward(Operator):
 
     name = "batch_norm_backward"
     tensors = ("Tensor dy", "Tensor x", *(f"Tensor? {name.removeprefix('saved.')}" for name in _SAVED))
-    options: ClassVar = {
+    options: Mapping[str, Kind] = {
         **{"axes": optional(AXES), "eps": REAL, "activation": ACTIVATION, "constant": FLAG, "mask_strides": SIZES},
         **dict.fromkeys(("of_x", "of_parameters", "of_residual"), FLAG),
     }

@@ -6,8 +6,8 @@ times as much. Both routes use the same casts, kernel and gradient.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,7 +37,7 @@ class Operator:
 
     name: str
     tensors: tuple[str, ...]  # as in a schema. The last may be a list, which takes all the remaining tensors.
-    options: ClassVar[dict[str, Kind]] = {}
+    options: Mapping[str, Kind]
     results = "Tensor"
     differentiable = 1
     read_on_host = slice(0)  # the tensors whose values the host reads, which a CUDA graph would not do again
@@ -73,7 +73,8 @@ class Operator:
     def __init__(self) -> None:
         self._names = [argument.split()[-1] for argument in self.tensors]
         self._ends_in_list = "[]" in self.tensors[-1]
-        self._apply = _function_of(self).apply
+        # The Python half of `apply` serves only torch.func, which never gets this far.
+        self._apply = super(torch.autograd.Function, _function_of(self)).apply
         self._overload = self._register(self.name, _TAGS)
         if self.read_on_host != slice(0):
             self._on_host = self._register(f"{self.name}.on_host", (*_TAGS, torch.Tag.cudagraph_unsafe))
@@ -151,8 +152,10 @@ class Operator:
         return overload
 
     def _compute(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        with torch.no_grad():
-            return _filled(method(*self._tensors_in(arguments), **self._options_in(arguments)), arguments[0])
+        if torch.is_grad_enabled():
+            with torch.no_grad():
+                return self._compute(method, *arguments)
+        return _filled(method(*self._tensors_in(arguments), **self._options_in(arguments)), arguments[0])
 
     def _under_autocast(self, overload: Any, device: str, *arguments: Any) -> Any:
         with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_AUTOCAST_KEYS[device])):
@@ -211,7 +214,7 @@ def _function_of(operator: Operator) -> Any:
     count = operator.differentiable
 
     def forward(ctx: Any, *arguments: Any) -> Any:
-        *tensors, options, compute = arguments
+        tensors, (options, compute) = arguments[:-2], arguments[-2:]
         results = first = compute(*tensors, **options)
         if type(results) is tuple:
             first = results[0]
@@ -236,7 +239,7 @@ def _function_of(operator: Operator) -> Any:
     def jvp(ctx: Any, *tangents: Any) -> None:
         raise Unsupported(f"dnnkit::{operator.name} has no forward-mode derivative")
 
-    methods = {each.__name__: staticmethod(each) for each in (forward, backward, jvp)}
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward), "jvp": staticmethod(jvp)}
     return type("Dnnkit" + operator.name.title().replace("_", ""), (torch.autograd.Function,), methods)
 
 

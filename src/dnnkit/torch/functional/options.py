@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from dnnkit.core import checks
 from dnnkit.core.activation import Activation, as_activation
 from dnnkit.core.errors import InvalidArgument
 
@@ -35,9 +36,13 @@ def real(name: str, value: Any) -> float:
 
 
 def _typed(name: str, value: Any, types: Any, wanted: str) -> Any:
-    if not isinstance(value, types) or (isinstance(value, bool) and types is not bool):
+    if not isinstance(value, types) or isinstance(value, bool):
         raise InvalidArgument(f"{name} must be {wanted}, got {value!r}")
     return value
+
+
+def flag(name: str, value: Any) -> bool:
+    return value if isinstance(value, bool) else checks.flag(name, value)
 
 
 def _integers(name: str, value: Any, rank: int) -> list[Any]:
@@ -109,7 +114,7 @@ def activation_of(value: Any) -> Activation:
 INTEGER = Kind(("int {}",), lambda name, value, rank: [integer(name, value)], _same)
 SYMBOLIC_INTEGER = INTEGER._replace(arguments=("SymInt {}",))
 REAL = Kind(("float {}",), lambda name, value, rank: [real(name, value)], _same)
-FLAG = Kind(("bool {}",), lambda name, value, rank: [_typed(name, value, bool, "True or False")], _same)
+FLAG = Kind(("bool {}",), lambda name, value, rank: [flag(name, value)], _same)
 NAME = Kind(("str {}",), lambda name, value, rank: [_typed(name, value, str, "a name")], _same)
 DTYPE = Kind(("str {}",), _dtype, _same)
 SEED = Kind(("SymInt {}",), _seed, lambda seed: seed if seed >= 0 else seed + 2**64)

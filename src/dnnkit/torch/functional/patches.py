@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import Tensor
 
@@ -63,7 +63,7 @@ def _spatial_rank(dimensions: int, options: Options) -> int:
 
 class _Im2col(Operator):
     name, tensors = "im2col", ("Tensor x",)
-    options: ClassVar = _PATCHES | {"pad_value": REAL, "algorithm": NAME}
+    options = _PATCHES | {"pad_value": REAL, "algorithm": NAME}
 
     def spatial_rank(self, tensors: Sequence[Any], options: Options) -> int:
         return _spatial_rank(tensors[0].dim(), options)
@@ -106,7 +106,7 @@ class _Summing(Operator):
 
 class _Col2im(_Summing):
     name = "col2im"
-    options: ClassVar = {"x_shape": SIZES} | _PATCHES | {"algorithm": NAME}
+    options = {"x_shape": SIZES} | _PATCHES | {"algorithm": NAME}
 
     def run(self, columns: Tensor, **options: Any) -> Tensor:
         return dk.col2im(columns, **options)
@@ -119,7 +119,7 @@ class _Col2im(_Summing):
 
 class _Im2colBackward(_Summing, Gradient):
     name = "im2col_backward"
-    options: ClassVar = LAYOUT | _PATCHES
+    options = LAYOUT | _PATCHES
 
     def write(self, out: Tensor, columns: Tensor, **patches: Any) -> Tensor:
         return dk.col2im(columns, out.shape, out=out, **patches)

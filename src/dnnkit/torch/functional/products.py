@@ -1,8 +1,8 @@
 """The matrix product. Its gradients are products too, so it has derivatives of every order."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from dnnkit.torch.functional.activations import Layer
 from dnnkit.torch.functional.convolution import BIAS_GRADIENT
 from dnnkit.torch.functional.layouts import Layout, arranged, layout_of
 from dnnkit.torch.functional.operators import save, saved
-from dnnkit.torch.functional.options import ACTIVATION, NAME
+from dnnkit.torch.functional.options import ACTIVATION, NAME, Kind
 
 
 def matmul(
@@ -35,7 +35,7 @@ def product_shape(a: Tensor, b: Tensor) -> tuple[int, ...]:
 
 class _Matmul(Layer):
     name, tensors = "matmul", ("Tensor a", "Tensor b", "Tensor? bias")
-    options: ClassVar = {"activation": ACTIVATION, "algorithm": NAME}
+    options: Mapping[str, Kind] = {"activation": ACTIVATION, "algorithm": NAME}
 
     def run(self, a: Tensor, b: Any, bias: Tensor | None, **options: Any) -> Tensor:
         return dk.matmul(a, b, bias, **options)

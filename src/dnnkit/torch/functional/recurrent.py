@@ -1,8 +1,8 @@
 """Recurrent networks. The operators take the weights as one list, with five places for each layer and direction."""
 
 import sys
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from dnnkit.ops.rnn.results import RnnResult
 from dnnkit.torch.functional import autocast, shapes
 from dnnkit.torch.functional.layouts import arranged, layout_of, result_like
 from dnnkit.torch.functional.operators import Operator, Options, save, saved
-from dnnkit.torch.functional.options import FLAG, NAME, REAL, SEED, is_sequence, optional, real
+from dnnkit.torch.functional.options import FLAG, NAME, REAL, SEED, Kind, flag, is_sequence, optional, real
 from dnnkit.torch.functional.seeds import draw_seed, read_seed
 
 _PLACES = len(Weights._fields)
@@ -50,7 +50,7 @@ def rnn(
     stack = _stacked(weights, peepholes)
     if not 0 <= real("dropout", dropout) <= 1:
         raise dk.InvalidArgument(f"dropout must be from 0 to 1, got {dropout}")
-    drops = FLAG.encode("training", training, 0)[0] and dropout > 0 and len(weights) > (2 if bidirectional else 1)
+    drops = flag("training", training) and dropout > 0 and len(weights) > (2 if bidirectional else 1)
     y, h, c, _ = _RNN(
         *(x, h0, c0, _as_tensor(lengths), draw_seed() if drops and seed is None else None, *stack),
         cell=cell,
@@ -119,7 +119,7 @@ class _Rnn(Operator):
     """Gives y, h, c and, in training, the reserve."""
 
     name, tensors = "rnn", _INPUTS
-    options: ClassVar = {
+    options: Mapping[str, Kind] = {
         "cell": NAME,
         **dict.fromkeys(("bidirectional", "batch_first", "skip_input", "linear_before_reset"), FLAG),
         **{"dropout": REAL, "seed": optional(SEED), "training": FLAG, "algorithm": NAME},
@@ -174,7 +174,7 @@ class _Backward(Operator):
 
     name = "rnn_backward"
     tensors = "Tensor dy", "Tensor? dh", "Tensor? dc", "Tensor? reserve", *_INPUTS
-    options: ClassVar = _Rnn.options
+    options = _Rnn.options
     results, differentiable, read_on_host = "Tensor[]", sys.maxsize, slice(7, 9)
 
     def run(self, dy: Tensor, dh: Any, dc: Any, reserve: Any, *tensors: Any, **options: Any) -> Any:
