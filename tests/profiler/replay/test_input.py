@@ -1,5 +1,6 @@
 """What replay does with any tool's text: where it comes from, how it was saved, and what happens when it is bad."""
 
+import gc
 import io
 import os
 import random
@@ -132,16 +133,17 @@ def test_text_stays_text(replay, tmp_path):
 def test_memory_does_not_grow_with_the_lines(monkeypatch):
     monkeypatch.setattr(gathering, "SPARE_COMMANDS", 10)
 
-    def peak(count):
+    def held(count):
         gatherer = gathering.Gatherer(Overrides(), None, None, pytest.fail)
         tracemalloc.start()
         gatherer.read("log", ((number, f"[{number}] {CONV} -i {number // 10}") for number in range(count)))
-        most = tracemalloc.get_traced_memory()[1]
+        gc.collect()  # which empties the free lists
+        size = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         assert [tally.repeats for tally in gatherer.tallies] == [count]
-        return most
+        return size
 
-    assert peak(100) + 200_000 > peak(10_000)  # Python's free lists take some of that.
+    assert held(100) + 30_000 > held(5000)
 
 
 def test_tune_takes_a_file(dnnkit, script, store, tmp_path):
