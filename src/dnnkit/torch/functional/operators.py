@@ -74,7 +74,7 @@ class Operator:
         self._names = [argument.split()[-1] for argument in self.tensors]
         self._ends_in_list = "[]" in self.tensors[-1]
         # The Python half of `apply` serves only torch.func, which never gets this far.
-        self._apply = super(torch.autograd.Function, _function_of(self)).apply
+        self._apply = super(torch.autograd.Function, _function_of(self)).apply  # type: ignore[misc]
         self._overload = self._register(self.name, _TAGS)
         if self.read_on_host != slice(0):
             self._on_host = self._register(f"{self.name}.on_host", (*_TAGS, torch.Tag.cudagraph_unsafe))
