@@ -19,6 +19,7 @@ class Work(NamedTuple):
 
     loads: Mapping[int, tuple[int, ...]]  # for each input by its place in the layout, the cells along each axis
     instructions: float  # of arithmetic, for one element of each cell
+    kept: int = 0  # cells of intermediate results, which stay in registers beside those loaded
 
 
 def best(
@@ -61,7 +62,7 @@ def _slowdown(blocks: Blocks, work: Work, bytes_moved: int) -> float:
             partial += count * apart
     instructions = 40 + 5 * accesses + work.instructions * blocks.width
     bounds = own, 32, instructions / 8, 0.8 * lines, loaded / 4, partial
-    cells = _cells(blocks.block, work)
+    cells = _cells(blocks.block, work) + work.kept
     registers = 1 + (cells * blocks.width / 600) ** 2 + (cells / 170) ** 2
     idleness = max(256 * layout.card.multiprocessors / threads, 1) ** 0.5
     return sum((bound / own) ** 3 for bound in bounds) ** (1 / 3) * registers * idleness

@@ -25,9 +25,9 @@ def variants(problem: LrnProblem, card: Card) -> Iterator[Variant]:
             return tuple(size + times * rim for size, rim in zip(block, rims))
 
         if problem.dy:
-            return block_sizes.Work(
-                {blocked.X: cells(2), blocked.DY: cells(1)}, 5 * math.prod(cells(2)) + 14 * math.prod(cells(1))
-            )
+            loads, rimmed = {blocked.X: cells(2), blocked.DY: cells(1)}, math.prod(cells(1))
+            kept = 2 * rimmed if len(rims) == 1 else 0  # With more axes, sharing the rim gains more than these cost.
+            return block_sizes.Work(loads, 5 * math.prod(cells(2)) + 14 * rimmed, kept)
         return block_sizes.Work({blocked.X: cells(1)}, 5 * math.prod(cells(1)) + 8 * math.prod(block))
 
     offered = block_sizes.best(layout, grid, [1] * len(sides), work, problem.bytes_moved)
