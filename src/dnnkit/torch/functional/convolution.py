@@ -33,9 +33,7 @@ def conv(
 ) -> Tensor:
     """`dk.conv`, with gradients for `x`, `w`, `bias` and `residual`."""
     geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    return _CONV(
-        x, w, bias, residual, **geometry, padding_mode=padding_mode, activation=activation, algorithm=algorithm
-    )
+    return CONV(x, w, bias, residual, **geometry, padding_mode=padding_mode, activation=activation, algorithm=algorithm)
 
 
 def conv_transpose(
@@ -53,7 +51,7 @@ def conv_transpose(
 ) -> Tensor:
     """`dk.conv_transpose`, with gradients for `x`, `w` and `bias`."""
     geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    return _TRANSPOSE(x, w, bias, **geometry, output_padding=output_padding, activation=activation, algorithm=algorithm)
+    return TRANSPOSE(x, w, bias, **geometry, output_padding=output_padding, activation=activation, algorithm=algorithm)
 
 
 class _Forward(Layer):
@@ -163,8 +161,8 @@ def _transposed_data_gradient(dy: Tensor, w: Any, x_shape: Sequence[int], **opti
 
 
 BIAS_GRADIENT = _BiasGradient()
-_CONV = _Conv("conv", GEOMETRY | {"padding_mode": NAME}, dk.conv_backward_data, dk.conv_backward_weights)
-_TRANSPOSE = _Transpose(
+CONV = _Conv("conv", GEOMETRY | {"padding_mode": NAME}, dk.conv_backward_data, dk.conv_backward_weights)
+TRANSPOSE = _Transpose(
     "conv_transpose",
     GEOMETRY | {"output_padding": PER_AXIS},
     _transposed_data_gradient,

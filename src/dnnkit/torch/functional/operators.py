@@ -85,7 +85,7 @@ class Operator:
             if any(isinstance(tensor, Packed) for tensor in tensors):
                 return _outside_the_graph(self, tensors, options)
             return self._dispatch(tensors, options)
-        if not _are_plain(tensors):
+        if not are_plain(tensors):
             return self._dispatch(tensors, options)
         if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(device := _device_of(tensors[0])):
             tensors = tuple(self.cast(device, tensors, options))
@@ -171,13 +171,13 @@ class Operator:
         tensors = self._tensors_in(arguments)
         if not self._is_recorded(tensors):
             # Compiled graphs come this way, and need not pay for a second trip through the dispatcher.
-            return self._compute(self.run, *arguments) if _are_plain(tensors) else below(*tensors)
+            return self._compute(self.run, *arguments) if are_plain(tensors) else below(*tensors)
         if torch._C._are_functorch_transforms_active():
             raise Unsupported(f"torch.func cannot differentiate dnnkit::{self.name}; use torch.autograd")
         return _filled(self._record(tensors, self._options_in(arguments), below), arguments[0])
 
 
-def _are_plain(tensors: Sequence[Any]) -> bool:
+def are_plain(tensors: Sequence[Any]) -> bool:
     """Whether nothing in the dispatcher would want to see a call on them."""
     return (
         type(tensors[0]) in _TENSORS

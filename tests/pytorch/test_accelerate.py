@@ -1,0 +1,288 @@
+"""`accelerate` and `explain`, against the same model in PyTorch."""
+
+import copy
+import io
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pack_padded_sequence
+from torch.utils.checkpoint import checkpoint
+
+import dnnkit as dk
+from dnnkit.torch import accelerate, explain, restore
+from dnnkit.torch.fusion import packing
+from tests.pytorch.models import NETWORKS, Block, ResNet, infers_alike, made, trains_alike
+
+TIGHT = {"rtol": 1e-9, "atol": 1e-9}
+
+
+def fused(model, *inputs):
+    return [" + ".join(each.operations) for each in explain(model, *inputs).records if each.runs_on == "dnnkit"]
+
+
+@pytest.mark.parametrize("kind", NETWORKS)
+def test_networks_agree_with_eager(kind, device):
+    ours, theirs, x = made(kind, device)
+    assert accelerate(ours) is ours and list(ours.state_dict()) == list(theirs.state_dict())
+    for _ in range(2):
+        infers_alike(ours, theirs, x, **TIGHT)
+        trains_alike(ours, theirs, x, **TIGHT)
+    left = {each.operations[0] for each in explain(ours, x).records if each.runs_on == "PyTorch"}
+    assert not any(part in name for name in left for part in ("conv", "norm", "pool", "lstm"))
+
+
+def test_channels_last_models_stay_so_and_frozen_statistics_train(device):
+    ours, theirs, x = made(lambda: with_input(Block(8, 8, 2)), device)
+    ours, theirs = (model.to(memory_format=torch.channels_last) for model in (accelerate(ours), theirs))
+    infers_alike(ours, theirs, x, **TIGHT)
+    trains_alike(ours, theirs, dk.channels_last(x), training=False, **TIGHT)
+    assert ours(x).is_contiguous(memory_format=torch.channels_last)
+
+
+def test_autocast(device):
+    ours, theirs, x = made(lambda: with_input(Block(8, 8, 1)), device, torch.float32)
+    with torch.autocast(device, torch.bfloat16):
+        infers_alike(accelerate(ours), theirs, x, rtol=0.03, atol=0.05)
+        infers_alike(ours, theirs, x.bfloat16(), rtol=0.03, atol=0.05)
+        y = ours.train()(x.bfloat16())
+    y.sum().backward()
+    assert (y.dtype, ours.conv1.weight.grad.dtype) == (torch.bfloat16, torch.float32)
+
+
+def with_input(model, shape=(3, 8, 6, 6)):
+    model.input = shape
+    return model
+
+
+def test_what_is_fused():
+    model, _, x = made(ResNet)
+    assert fused(model.blocks[0], x) == ["conv2d", "batch_norm + relu", "conv2d", "batch_norm + add + relu"]
+    with torch.no_grad():
+        assert fused(model.eval(), x) == [
+            *("conv2d + relu", "local_response_norm", "max_pool2d"),
+            *("conv2d + batch_norm + relu", "conv2d + batch_norm + add + relu"),
+            *("conv2d + batch_norm + relu", "conv2d + batch_norm", "conv2d + batch_norm + add + relu"),
+        ]
+
+
+def test_explain_gives_reasons_and_changes_nothing():
+    model = nn.Sequential(nn.BatchNorm2d(8), nn.AvgPool2d(2, divisor_override=3), nn.ReLU(), nn.Dropout(), Hidden())
+    x = torch.randn(2, 8, 6, 6, dtype=torch.float64)
+    before, state = copy.deepcopy(model.double().state_dict()), torch.get_rng_state()
+    table = explain(model, x)
+    assert [(each.module, each.runs_on) for each in table.records][:3] == [
+        ("0", "dnnkit"),
+        ("1", "PyTorch"),
+        ("2", "PyTorch"),
+    ]
+    assert all(text in table for text in ("divisor of its own", "cannot follow", "dnnkit runs 1 operations"))
+    torch.testing.assert_close((model.state_dict(), torch.get_rng_state()), (before, state))
+    assert not any("forward" in vars(module) for module in model.modules())
+
+
+class Hidden(nn.Module):
+    def forward(self, x):
+        return F.max_pool2d(x, 2) if isinstance(x, torch.Tensor) else None
+
+
+class Double(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, dy):
+        return 2 * dy
+
+
+class Tricky(nn.Module):
+    input = 3, 8, 6, 6
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.other, self.norm = nn.Conv2d(8, 8, 1), nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8)
+        self.block, self.double_it, self.flag = Block(8, 8, 1), Double.apply, True
+        self.offset = nn.Parameter(torch.randn(8, 1, 1))
+
+
+def writes_an_input_late(self, x):
+    x = self.other(x).detach()
+    y = F.conv2d(x, self.conv.weight.detach())
+    x.view(-1).mul_(2)
+    return F.relu(y) + x + self.offset
+
+
+def uses_a_result_twice(self, x):
+    y = self.norm(self.conv(x))
+    return F.relu(y), y, y + y
+
+
+def drops_a_result(self, x):
+    self.norm(x)
+    return self.conv(x)
+
+
+def shares_a_norm(self, x):
+    first, second = self.norm(x), self.norm(self.conv(x))
+    return torch.cat([second, first])
+
+
+def broadcasts_and_scales(self, x):
+    return torch.add(self.conv(x), x, alpha=2), self.norm(x) + self.offset, 1 + self.other(x)
+
+
+def writes_through_a_view(self, x):
+    y = self.conv(x)
+    flat = y.view(3, -1)
+    y += 1
+    return flat, y[:, :2].transpose(1, 2)
+
+
+def writes_after_an_activation(self, x):
+    y = F.leaky_relu(self.conv(x))
+    y += x
+    return y
+
+
+def calls_a_function_of_its_own(self, x):
+    return self.double_it(self.norm(self.conv(x))) if self.flag else x
+
+
+def checkpoints(self, x):
+    return checkpoint(self.block, self.conv(x), use_reentrant=False).view(3, -1)
+
+
+def changes_the_gradient_mode(self, x):
+    y = self.conv(x)
+    with torch.no_grad():
+        z = self.other(x)
+    return y + z
+
+
+def has_no_batch(self, x):
+    return self.conv(x[0]), F.max_pool2d(x[1], 2), F.max_pool2d(x, 2, return_indices=True)[0]
+
+
+TRICKS = (
+    *(writes_an_input_late, uses_a_result_twice, drops_a_result, shares_a_norm, broadcasts_and_scales),
+    *(writes_through_a_view, writes_after_an_activation, calls_a_function_of_its_own, has_no_batch),
+    *(checkpoints, changes_the_gradient_mode),
+)
+
+
+def tricky(forward):
+    return made(type("Model", (Tricky,), {"forward": forward, "weight": None}))
+
+
+@pytest.mark.parametrize("forward", TRICKS)
+def test_any_code_keeps_its_meaning(forward):
+    ours, theirs, x = tricky(forward)
+    assert ("forward" in vars(accelerate(ours))) == (forward not in TRICKS[-2:])
+    infers_alike(ours, theirs, x, **TIGHT)
+    trains_alike(ours, theirs, x, **TIGHT)
+
+
+def test_a_mistake_gets_pytorchs_error():
+    with pytest.raises(RuntimeError, match="to have 8 channels"):
+        accelerate(Block(8, 8, 1))(torch.ones(2, 3, 6, 6))
+    with pytest.raises(dk.InvalidArgument, match="got function"):
+        accelerate(fused)
+
+
+def test_hooks_see_what_pytorch_would_show():
+    ours, theirs, x = made(ResNet)
+    seen = {ours: [], theirs: []}
+    for model in (accelerate(ours), theirs):
+        model.blocks[0].conv2.register_forward_hook(lambda _, x, y, to=seen[model]: to.append(y.view(-1).clone()))
+        model.blocks[1].bn1.register_forward_pre_hook(lambda _, x: 2 * x[0])
+        model.blocks[1].register_full_backward_hook(lambda _, dx, dy, to=seen[model]: to.append(dx[0]))
+    infers_alike(ours, theirs, x, **TIGHT)
+    trains_alike(ours, theirs, x, **TIGHT)
+    torch.testing.assert_close(seen[ours], seen[theirs])
+    assert len(seen[ours]) == 3
+
+
+def saved_and_loaded(model):
+    torch.save(model, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, saved_and_loaded])
+def test_a_copy_is_accelerated_and_has_its_own_parameters(duplicate):
+    ours, theirs, x = made(ResNet)
+    other = duplicate(accelerate(ours))
+    nn.init.zeros_(ours.stem[0].weight)
+    infers_alike(other, theirs, x, **TIGHT)
+    assert other.forward.module is other and other._replicate_for_data_parallel().forward.module is not other
+    assert not any("forward" in vars(module) for module in restore(other).modules())
+
+
+def fused_step(model):
+    for each in model.parameters():
+        each.grad = torch.ones_like(each)
+    torch.optim.Adam(model.parameters(), 0.1, fused=True).step()
+
+
+def through_data(model):
+    model.conv1.weight.data.mul_(2)
+    if "forward" in vars(model):
+        accelerate(model)
+
+
+def native_update(model):
+    x = torch.arange(16.0, dtype=torch.float64).view(2, 8)
+    F.batch_norm(x, model.bn1.running_mean, model.bn1.running_var, training=True)
+
+
+CHANGES = {
+    "fused_step": fused_step,
+    "load_state_dict": lambda model: model.load_state_dict({k: 2 * v for k, v in model.state_dict().items()}),
+    "in_place": lambda model: nn.init.constant_(model.bn2.bias, 3),
+    "to": lambda model: model.half().double(),
+    "eps": lambda model: setattr(model.bn1, "eps", 0.5),
+    "through_data": through_data,
+    "native_update": native_update,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_packed_weights_follow_changes(change):
+    ours, theirs, x = made(lambda: with_input(Block(8, 8, 1)))
+    infers_alike(accelerate(ours), theirs, x, **TIGHT)
+    for model in (ours, theirs):
+        CHANGES[change](model)
+    infers_alike(ours, theirs, x, **TIGHT)
+
+
+def test_weights_are_packed_once_and_freed_with_the_model(monkeypatch):
+    import gc
+
+    model, _, x = made(lambda: with_input(Block(8, 8, 1)))
+    monkeypatch.setattr(packing, "_entries", {})
+    with torch.inference_mode():
+        accelerate(model.eval())(x)
+        forms = [entry.form for entry in packing._entries.values()]
+        model(x)
+    assert len(forms) == 2 and all(a is b.form for a, b in zip(forms, packing._entries.values()))
+    del model
+    gc.collect()
+    assert not packing._entries
+
+
+@pytest.mark.parametrize("kind", [nn.GRU, nn.RNN, nn.LSTM])
+def test_recurrent_modules_take_every_form_of_input(kind):
+    theirs = kind(4, 4, 2, bias=kind is not nn.RNN, **{"proj_size": 2} if kind is nn.LSTM else {}).double()
+    ours, x = accelerate(copy.deepcopy(theirs)), torch.randn(5, 3, 4, dtype=torch.float64)
+    for given in (x[:, 0], pack_padded_sequence(x, [2, 5, 3], enforce_sorted=False)):
+        with torch.no_grad():
+            torch.testing.assert_close(ours(given), theirs(given))
+    assert ("projections" in explain(ours, x)) == (kind is nn.LSTM)
+
+
+def test_tracers_see_pytorchs_operators():
+    ours, theirs, x = made(lambda: with_input(Block(8, 8, 1)))
+    accelerate(ours.eval())
+    for traced in (torch.fx.symbolic_trace(ours), torch.vmap(lambda each: ours(each[None])[0])):
+        torch.testing.assert_close(traced(x), theirs.eval()(x))
