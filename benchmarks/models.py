@@ -1,8 +1,8 @@
 """A whole model on dnnkit, beside eager PyTorch and Inductor: python benchmarks/models.py --help
 
-Every side is channels-last, and has a process of its own. They compile at the same time, and then take turns. A training
-step is forward, cross entropy, backward and SGD with momentum; on a GPU it runs under bfloat16 autocast, and the compiled
-sides with mode="reduce-overhead". In inference, Inductor has freezing on.
+Every side is channels-last, and has a process of its own. They compile at the same time, and then take turns. A
+training step is forward, cross entropy, backward and SGD with momentum. A GPU runs under bfloat16 autocast, and its
+compiled sides with mode="reduce-overhead". In inference, Inductor has freezing on.
 """
 
 import argparse
@@ -79,6 +79,7 @@ def peak_bytes(step, device):
 
 def serve(options, name, side, pipe):
     torch.set_num_threads(options.threads)
+    torch.backends.cudnn.benchmark = True
     try:
         with dk.config(threads=options.threads):
             model, x = prepared(options, name, side)
