@@ -109,10 +109,12 @@ def results(model, x):
 
 
 def infers_alike(ours, theirs, x, **tolerances):
-    with torch.no_grad():
-        found, expected = (results(model.eval(), x.clone()) for model in (ours, theirs))
-    torch.testing.assert_close(found, expected, **tolerances)
-    assert [each.is_contiguous() for each in found] == [each.is_contiguous() for each in expected]
+    """Twice, since a later call may play a tape."""
+    for sign in (1, -1):
+        with torch.no_grad():
+            found, expected = (results(model.eval(), sign * x) for model in (ours, theirs))
+        torch.testing.assert_close(found, expected, **tolerances)
+        assert [each.is_contiguous() for each in found] == [each.is_contiguous() for each in expected]
 
 
 def trains_alike(ours, theirs, x, training=True, **tolerances):

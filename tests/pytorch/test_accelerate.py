@@ -105,6 +105,7 @@ class Tricky(nn.Module):
         self.conv, self.other, self.norm = nn.Conv2d(8, 8, 1), nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8)
         self.block, self.double_it, self.flag = Block(8, 8, 1), Double.apply, True
         self.offset = nn.Parameter(torch.randn(8, 1, 1))
+        self.register_buffer("tally", torch.zeros(1))
 
 
 def writes_an_input_late(self, x):
@@ -165,7 +166,30 @@ def has_no_batch(self, x):
     return self.conv(x[0]), F.max_pool2d(x[1], 2), F.max_pool2d(x, 2, return_indices=True)[0]
 
 
+def branches_on_its_data(self, x):
+    return self.conv(x) if x.sum() > 0 else self.other(x)
+
+
+def selects_by_its_data(self, x):
+    y = self.conv(x)
+    chosen = y[y > 0]
+    return chosen.view(chosen.size(0), 1)
+
+
+def writes_a_buffer(self, x):
+    y = self.norm(self.conv(x))
+    if not self.training:
+        self.tally.add_(1)
+    return y + self.tally
+
+
+def returns_pieces(self, x):
+    first, second = self.conv(x).chunk(2, 1)
+    return second, torch.stack([first, second]), x
+
+
 TRICKS = (
+    *(branches_on_its_data, selects_by_its_data, writes_a_buffer, returns_pieces),
     *(writes_an_input_late, uses_a_result_twice, drops_a_result, shares_a_norm, broadcasts_and_scales),
     *(writes_through_a_view, writes_after_an_activation, calls_a_function_of_its_own, has_no_batch),
     *(checkpoints, changes_the_gradient_mode),
@@ -201,7 +225,7 @@ def test_hooks_see_what_pytorch_would_show():
     infers_alike(ours, theirs, x, **TIGHT)
     trains_alike(ours, theirs, x, **TIGHT)
     torch.testing.assert_close(seen[ours], seen[theirs])
-    assert len(seen[ours]) == 3
+    assert len(seen[ours]) == 4
 
 
 def saved_and_loaded(model):
@@ -244,6 +268,10 @@ CHANGES = {
     "eps": lambda model: setattr(model.bn1, "eps", 0.5),
     "through_data": through_data,
     "native_update": native_update,
+    "new_parameter": lambda model: setattr(model.bn1, "bias", nn.Parameter(model.bn1.weight.detach() * 2)),
+    "new_module": lambda model: setattr(model, "downsample", nn.Tanh()),
+    "hook": lambda model: model.conv2.register_forward_hook(lambda _, x, y: 2 * y),
+    "parametrization": lambda model: nn.utils.parametrize.register_parametrization(model.conv2, "weight", nn.Tanh()),
 }
 
 
@@ -254,6 +282,38 @@ def test_packed_weights_follow_changes(change):
     for model in (ours, theirs):
         CHANGES[change](model)
     infers_alike(ours, theirs, x, **TIGHT)
+
+
+@pytest.mark.parametrize("kind", NETWORKS[:3])
+def test_a_repeated_inference_runs_none_of_the_models_code(kind, monkeypatch):
+    ours, theirs, x = made(kind)
+    for each in (x, x[:1]):
+        infers_alike(accelerate(ours) if each is x else ours, theirs, each, **TIGHT)
+    monkeypatch.setattr("dnnkit.torch.walking._Walk", None)
+    for each in (x, x[:1]):
+        infers_alike(ours, theirs, each, **TIGHT)
+
+
+GAIN = 2
+
+
+def test_a_tape_follows_what_the_code_reads_outside_its_module(monkeypatch):
+    gains = [3]
+
+    class Model(Tricky):
+        own_gain, listed_gain = 1, property(lambda _: gains[0])
+
+        def forward(self, x):
+            return self.conv(x) * GAIN * (self.own_gain if self.flag else self.listed_gain)
+
+    ours, theirs, x = made(Model)
+    infers_alike(accelerate(ours), theirs, x)
+    for table, name, value in (globals(), "GAIN", 5), (Model, "own_gain", 7):
+        (monkeypatch.setitem if isinstance(table, dict) else monkeypatch.setattr)(table, name, value)
+        infers_alike(ours, theirs, x)
+    ours.flag = theirs.flag = False
+    for gains[0] in (3, 4):
+        infers_alike(ours, theirs, x)
 
 
 def test_weights_are_packed_once_and_freed_with_the_model(monkeypatch):

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.nn.modules import module as globally
 from torch.overrides import TorchFunctionMode
 
-from dnnkit.torch.fusion import records, recurrent
+from dnnkit.torch.fusion import records, recurrent, tape
 from dnnkit.torch.fusion.scope import Scope
 from dnnkit.torch.fusion.values import Value
+from dnnkit.torch.repeating import Tapes
 from dnnkit.torch.transparency import PLAIN, is_leaf
 
 _PLAIN_TENSORS = (Tensor, nn.Parameter)
@@ -22,6 +23,7 @@ class Forward:
 
     def __init__(self, module: nn.Module, methods: frozenset[str] = frozenset()) -> None:
         self.module, self.methods = module, methods  # those that run on Values
+        self._tapes = Tapes()
 
     @property
     def __wrapped__(self) -> Any:
@@ -36,8 +38,13 @@ class Forward:
                 return type(module).forward(module, *arguments, **keywords)
         if not _are_simple((*arguments, *keywords.values()), _PLAIN_TENSORS):
             return type(module).forward(module, *arguments, **keywords)
-        walk = _Walk(Scope(relays=not is_leaf(type(module))))
-        return walk.scope.finish(walk.enter(module, *walk.scope.wrap((arguments, keywords))))
+        if len(arguments) == 1 and not keywords:
+            return self._tapes.run(module, arguments[0], self._walk)
+        return self._walk(*arguments, **keywords)
+
+    def _walk(self, /, *arguments: Any, **keywords: Any) -> Any:
+        walk = _Walk(Scope(relays=not is_leaf(type(self.module))))
+        return walk.scope.finish(walk.enter(self.module, *walk.scope.wrap((arguments, keywords))))
 
 
 def _is_traced() -> bool:
@@ -145,6 +152,8 @@ class _StandIn:
         method = getattr(type(module), name, None)
         if isinstance(method, FunctionType) and name not in module.__dict__ and name in _walked_methods(module):
             return method.__get__(self)
+        if not isinstance(method, PLAIN):  # A property may give anything.
+            tape.abandon()
         return self._walk.seen(getattr(module, name))
 
     def __iter__(self) -> Iterator[Any]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from dnnkit.core.errors import InvalidArgument, Unsupported
 from dnnkit.torch import functional
 from dnnkit.torch.functional.layouts import holds
-from dnnkit.torch.fusion import folding, records
+from dnnkit.torch.fusion import folding, records, tape
 from dnnkit.torch.fusion.steps import Act, Add, Conv, Norm, Step, Whole
 
 # A fused convolution saves its result for backward, and later code may write to that unless PyTorch saves it too.
@@ -91,7 +91,7 @@ class Chain(NamedTuple):
         if self.constant and not self.is_recorded:
             return folding.convolve(self.x, conv, self.norm, self.dtype, **self._epilogue)
         function: Any = functional.conv_transpose if conv.transposed else functional.conv
-        return function(self.x, *conv.operands, **conv.options, **self._epilogue)
+        return tape.perform(function, self.x, *conv.operands, **conv.options, **self._epilogue)
 
     def _normalize(self) -> Tensor:
         norm = self.norm
@@ -99,7 +99,8 @@ class Chain(NamedTuple):
         (mean, variance, scale, shift), options = norm.operands, self._epilogue
         options["eps"] = norm.eps
         if not norm.training:
-            return functional.batch_norm(self.x, scale, shift, mean=mean, variance=variance, **options)
+            return tape.perform(functional.batch_norm, self.x, scale, shift, mean=mean, variance=variance, **options)
+        tape.abandon()
         if norm.owes_update:
             options |= {"running_mean": mean, "running_variance": variance, "momentum": norm.momentum}
         y, _ = functional.batch_norm_training(self.x, scale, shift, **options)
@@ -110,7 +111,7 @@ class Chain(NamedTuple):
 def run_whole(step: Whole, x: Tensor) -> Tensor:
     try:
         with records.ours([step]):
-            return step.ours(x)
+            return tape.perform(step.ours, x)
     except (InvalidArgument, Unsupported) as refusal:
         return in_pytorch(step, x, str(refusal))
 
@@ -120,4 +121,4 @@ def in_pytorch(step: Step, x: Tensor, reason: str) -> Tensor:
     if isinstance(step, Norm) and step.training:
         operands, step.owes_update = operands if step.owes_update else (None, None, *operands[2:]), False
     with records.declined(step.name, reason):
-        return step.original(x, *operands)
+        return tape.perform(step.original, x, *operands)

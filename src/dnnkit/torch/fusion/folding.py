@@ -1,6 +1,8 @@
 """Convolution in inference: any batch norm is folded into the weights, which are packed once."""
 
+import functools
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,7 +13,7 @@ from dnnkit.torch import functional
 from dnnkit.torch.functional.convolution import CONV, TRANSPOSE
 from dnnkit.torch.functional.operators import Operator, Options, are_plain
 from dnnkit.torch.functional.options import REAL, Kind
-from dnnkit.torch.fusion import packing
+from dnnkit.torch.fusion import packing, tape
 from dnnkit.torch.fusion.steps import Conv, Norm
 
 
@@ -24,9 +26,10 @@ def convolve(x: Tensor, conv: Conv, norm: Norm | None, dtype: torch.dtype, **epi
         function = functional.conv_transpose if conv.transposed else functional.conv
         return function(x, w, bias, **conv.options, **epilogue)
     options = conv.options | {"activation": epilogue["activation"], "algorithm": "auto", "eps": eps}
+    x = x if x.dtype is dtype else tape.perform(Tensor.to, x, dtype)
     if conv.transposed:
-        return _TRANSPOSE(x.to(dtype), *tensors, None, **options)
-    return _CONV(x.to(dtype), *tensors, epilogue.get("residual"), **options, padding_mode="zeros")
+        return _TRANSPOSE(x, *tensors, None, **options)
+    return _CONV(x, *tensors, epilogue.get("residual"), **options, padding_mode="zeros")
 
 
 def fold(
@@ -42,6 +45,12 @@ def fold(
         factor.view(groups, 1, -1).expand(-1, w.shape[0] // groups, -1).flatten(0, 1) if transposed else factor[:, None]
     )
     return (w * by_filter[(..., *[None] * (w.dim() - 2))]).to(w.dtype), bias
+
+
+@dataclass(eq=False)
+class _Weights(tape.Kept):
+    w: dk.Packed
+    bias: Tensor | None
 
 
 class _Folded(Operator):
@@ -62,25 +71,24 @@ class _Folded(Operator):
     def run(self, x: Tensor, *tensors: Any, eps: float, **options: Any) -> Tensor:
         *parameters, residual = tensors
 
-        def pack() -> tuple[dk.Packed, Tensor | None]:
+        def pack() -> _Weights:
             with torch.no_grad():
                 w, bias = fold(*parameters, eps=eps, groups=options["groups"], transposed=self._plain is TRANSPOSE)
-                return dk.pack(w.detach().to(x.dtype)), None if bias is None else _as_bias(bias.detach(), x).clone()
+                bias = None if bias is None else _as_bias(bias.detach(), x).clone()
+                return _Weights(dk.pack(w.detach().to(x.dtype)), bias)
 
         statistics = () if parameters[2] is None else parameters[2:4]
-        keeps = all(map(packing.can_keep, parameters))
-        w, bias = (
-            packing.kept((x.dtype, eps, options["groups"], self.name), parameters, pack, statistics)
-            if keeps
-            else pack()
-        )
-        return self._call(self._plain.run, x, w, bias, residual, options)
+        weights = packing.kept((x.dtype, eps, options["groups"], self.name), parameters, pack, statistics)
+        tape.reads(parameters)
+        return tape.perform(functools.partial(self._run_packed, options), x, weights, residual)
 
     def predict(self, x: Tensor, w: Tensor, *tensors: Any, eps: float, **options: Any) -> Tensor:
-        return self._call(self._plain.predict, x, w.to(x.dtype), None, tensors[-1], options)
+        return self._plain.predict(*(x, w.to(x.dtype), None, tensors[-1])[: len(self._plain.tensors)], **options)
 
-    def _call(self, method: Any, x: Tensor, w: Any, bias: Any, residual: Any, options: Options) -> Tensor:
-        return method(*(x, w, bias, residual)[: len(self._plain.tensors)], **options)
+    def _run_packed(self, options: Options, x: Tensor, weights: _Weights, residual: Tensor | None) -> Tensor:
+        if self._plain is TRANSPOSE:
+            return dk.conv_transpose(x, weights.w, weights.bias, **options)
+        return dk.conv(x, weights.w, weights.bias, residual=residual, **options)
 
 
 def _as_bias(bias: Tensor, x: Tensor) -> Tensor:

@@ -25,16 +25,13 @@ class _Entry(NamedTuple):
 _entries: dict[Hashable, _Entry] = {}
 
 
-def can_keep(tensor: Tensor | None) -> bool:
-    """An inference tensor has no version counter."""
-    return tensor is None or not tensor.is_inference()
-
-
 def kept(
     options: Hashable, tensors: Sequence[Tensor | None], make: Callable[[], Any], statistics: Sequence[Tensor] = ()
 ) -> Any:
     """The result of `make`, which follows from these `options` and `tensors`. The `statistics` are among those."""
     given = [each for each in tensors if each is not None]
+    if any(map(Tensor.is_inference, given)):  # which have no version counter
+        return make()
     key = options, given[0].shape, given[0].stride(), *[None if each is None else each.data_ptr() for each in tensors]
     versions, entry = [each._version for each in given], _entries.get(key)
     if entry and entry.versions == versions and all(map(torch.equal, entry.statistics, statistics)):

@@ -78,6 +78,6 @@ def _packed(cell: str, data: Tensor, batch_sizes: Tensor, *others: Any) -> tuple
 
 
 def _packed_weights(tensor: Tensor) -> Any:
-    if tensor.dim() != 2 or not isinstance(tensor, torch.nn.Parameter) or not packing.can_keep(tensor):
+    if tensor.dim() != 2 or not isinstance(tensor, torch.nn.Parameter) or tensor.is_inference():
         return tensor
     return packing.kept(tensor.dtype, [tensor], functools.partial(dk.pack, tensor.detach()))

@@ -14,7 +14,7 @@ from torch.nn import functional as torch_functional
 
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.torch.functional.layouts import holds
-from dnnkit.torch.fusion import records, recurrent
+from dnnkit.torch.fusion import records, recurrent, tape
 from dnnkit.torch.fusion.chain import Chain, run_whole
 from dnnkit.torch.fusion.steps import RECOGNISERS, Act, Add, Conv, Declined, Norm, Step, Whole
 from dnnkit.torch.fusion.values import Value, mapped
@@ -69,7 +69,7 @@ class Scope:
 
     def restore(self, tensor: Tensor) -> Tensor:
         with records.hushed():
-            return tensor.contiguous()
+            return tape.perform(Tensor.contiguous, tensor)
 
     def apply(self, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if arguments and type(arguments[0]) is Value:
@@ -116,10 +116,11 @@ class Scope:
         def wrap(tensor: Tensor) -> Value:
             return given[id(tensor)] if id(tensor) in given else Value(self, tensor, relaid=relaid)
 
-        return mapped(wrap, Tensor, function(*arguments, **keywords))
+        return mapped(wrap, Tensor, tape.perform(function, *arguments, **keywords))
 
     def call_unknown(self, function: Callable[..., Any], arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """As `call`, for code that might also read running statistics."""
+        tape.abandon()
         self._pay_updates()
         return self.call(function, arguments, keywords)
 
@@ -155,7 +156,7 @@ class Scope:
         stays = x.dim() > 3 and ((is_interleaved and not source._relaid) or _is_channels_last(w))
         if (self._relays or stays) and not is_interleaved:
             with records.hushed():
-                x = x.movedim(1, -1).contiguous().movedim(-1, 1)
+                x = tape.perform(_interleaved, x)
         return self._deferred(Chain(x, dtype, constant, conv=conv), relaid=not stays)
 
     def _norm(self, source: Value, norm: Any, constant: bool) -> Value:
@@ -244,6 +245,10 @@ def _is_channels_last(tensor: Tensor) -> bool:
     if tensor.dim() < 3 or not isinstance(step := tensor.stride(1), int) or step != 1:
         return False
     return holds(tensor.stride(-1) > 1) or (not holds(tensor.shape[1] > 1) and holds(tensor.stride(0) > 1))
+
+
+def _interleaved(x: Tensor) -> Tensor:
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
 def _writes(function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:

@@ -1,0 +1,114 @@
+"""When a module's inference may play a tape: while neither the module nor the manner of the call has changed."""
+
+import itertools
+import operator
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules import module as globally
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from dnnkit.core import settings
+from dnnkit.torch.functional.operators import are_plain
+from dnnkit.torch.fusion import tape
+
+MOST_TAPES = 16  # for each module; the oldest goes first
+CALLS_BETWEEN_ATTEMPTS = 64  # after a run that left no tape
+
+_version = operator.attrgetter("_version")
+
+
+class Tapes:
+    def __init__(self) -> None:
+        self._state: _State | None = None
+        self._tapes: dict[Hashable, tape.Tape] = {}
+        self._rest = 0
+
+    def __reduce__(self) -> Any:
+        return Tapes, ()
+
+    def run(self, module: nn.Module, x: Any, walk: Callable[[Any], Any]) -> Any:
+        if module.training or not _is_plain_inference(x):
+            return walk(x)
+        if self._rest > 0:
+            self._rest -= 1
+            return walk(x)
+        if not (state := self._state) or not state.holds():
+            self._tapes, self._state = {}, (state := _State(module))
+        device, tapes = x.device, self._tapes
+        autocast = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
+        key = x.shape, x.stride(), x.dtype, x.requires_grad, device, autocast, settings.current()
+        if (known := tapes.get(key)) and (memory := known.loaded(x)):
+            return known.play(memory)
+        token = tape.recorder.set(recorder := tape.Recorder(x, set(map(id, state.tensors))))
+        try:
+            result = walk(x)
+        finally:
+            tape.recorder.reset(token)
+        if (made := recorder.finish(result)) and state.holds():
+            tapes[key] = made
+            for old in list(tapes)[:-MOST_TAPES]:
+                tapes.pop(old, None)
+        else:
+            self._rest = CALLS_BETWEEN_ATTEMPTS
+        return result
+
+
+def _is_plain_inference(x: Any) -> bool:
+    return (
+        not torch.is_grad_enabled()
+        and are_plain([x])
+        and x.layout is torch.strided
+        and not x.is_nested
+        and (x.is_cpu or (x.is_cuda and not torch.cuda.is_current_stream_capturing()))
+        and not torch._C._len_torch_function_stack()
+    )
+
+
+class _State:
+    """All that transparent code can read. Checking it runs no Python for each module."""
+
+    def __init__(self, root: nn.Module) -> None:
+        modules = self._modules = list(root.modules())
+        kinds = {kind for module in modules for kind in type(module).__mro__[:-1]}
+        tables = (table for each in modules for table in (vars(each), each._parameters, each._buffers, each._modules))
+        self._views = [table.values() for table in (*tables, *map(vars, kinds))]
+        self._hooks = [globally._global_forward_hooks, globally._global_forward_pre_hooks]
+        self._hooks += [table for each in modules[1:] for table in (each._forward_hooks, each._forward_pre_hooks)]
+        methods = {
+            getattr(type(module), name)
+            for module in modules
+            for name in getattr(vars(module).get("forward"), "methods", ())
+        }
+        self._globals = [(method.__globals__, name) for method in methods for name in method.__code__.co_names]
+        self._objects = self._present_objects()
+
+        self.tensors = list(filter(_can_watch, self._objects))
+        self._marks = self._present_marks()
+        # PyTorch's own batch norm updates these without raising their versions.
+        statistics = (b for each in modules if isinstance(each, _BatchNorm) for b in each._buffers.values())
+        self._statistics = [each for each in statistics if _can_watch(each) and each.is_cpu and each.dim() == 1]
+        self._values = self._statistics and torch.cat(self._statistics)
+
+    def holds(self) -> bool:
+        objects = self._present_objects()
+        return (
+            len(objects) == len(self._objects)
+            and all(map(operator.is_, objects, self._objects))
+            and not any(self._hooks)
+            and self._present_marks() == self._marks
+            and (not self._statistics or torch.equal(torch.cat(self._statistics), self._values))
+        )
+
+    def _present_objects(self) -> list[Any]:
+        members = itertools.chain.from_iterable(self._views)
+        return [*members, *map(type, self._modules), *itertools.starmap(dict.get, self._globals)]
+
+    def _present_marks(self) -> list[int]:
+        return [*map(_version, self.tensors), *map(Tensor.data_ptr, self.tensors)]
+
+
+def _can_watch(found: Any) -> bool:
+    return type(found) in (Tensor, nn.Parameter) and found.layout is torch.strided and not found.is_inference()
