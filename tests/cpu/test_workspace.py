@@ -1,5 +1,9 @@
 """The memory that a call uses beside its arguments."""
 
+import os
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -46,3 +50,11 @@ def test_a_limit_is_kept(limit):
 def test_a_named_algorithm_over_the_limit_says_what_it_needs():
     with dk.config(workspace_limit=100), pytest.raises(dk.Unsupported, match=r"needs \d+ bytes.*limit is 100"):
         check(BASE, algorithm="winograd")
+
+
+@pytest.mark.skipif(not os.path.isdir("/sys/kernel/mm/transparent_hugepage"), reason="the system has no huge pages")
+def test_a_large_tensor_is_offered_huge_pages():
+    y = dk.activate(pytest.importorskip("torch").ones(40 << 18), "relu")  # so large that it is a new mapping
+    mappings = re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", Path("/proc/self/smaps").read_text(), re.M | re.S)
+    (flags,) = (flags for start, end, flags in mappings if int(start, 16) <= y.data_ptr() < int(end, 16))
+    assert "hg" in flags.split()

@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 import dnnkit as dk
+from dnnkit.torch import accelerate
 from dnnkit.torch import distributed as dkd
 from tests.pytorch.distributed_checks import (
     THOROUGH,
@@ -20,6 +21,7 @@ from tests.pytorch.distributed_checks import (
     recorded,
     refused,
 )
+from tests.pytorch.models import Block
 
 
 def case_unequal_and_empty_batches(rank, count):
@@ -79,6 +81,19 @@ def case_under_distributed_data_parallel(rank, count):
 
     for parameter, whole in zip(ours.parameters(), theirs.parameters(), strict=True):
         assert_near(parameter.grad, whole.grad)
+
+
+def case_an_accelerated_model_under_distributed_data_parallel(rank, count):
+    model, x = randomized(Block(4, 4, 1)), random(rank, 2, 4, 3, 3).float()
+    theirs, ours = DistributedDataParallel(copy.deepcopy(model)), DistributedDataParallel(accelerate(model))
+    for each in (theirs, ours):
+        optimizer = torch.optim.SGD(each.parameters(), 0.01)
+        for _ in range(2):
+            each.train()(x).sin().sum().backward()
+            optimizer.step()
+            with torch.no_grad():
+                each.result = [each.eval()(x) for _ in range(2)]
+    torch.testing.assert_close((ours.result, ours.state_dict()), (theirs.result, theirs.state_dict()))
 
 
 def case_process_group(rank, count):

@@ -13,6 +13,7 @@ from tests.pytorch.models import NETWORKS, Block, ResNet, infers_alike, made, tr
 from tests.pytorch.test_accelerate import CHANGES, TIGHT, TRICKS, checkpoints, tricky, with_input
 
 THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
+USUAL_TRICKS = "writes_an_input_late", "uses_a_result_twice", "writes_through_a_view", "changes_the_gradient_mode"
 
 
 @pytest.fixture(autouse=True)
@@ -84,7 +85,7 @@ def test_a_block_is_one_call_for_each_convolution_and_new_sizes_compile_no_kerne
         infers_alike(ours, theirs, x, **TIGHT)
 
 
-@pytest.mark.parametrize("forward", TRICKS if THOROUGH else (TRICKS[0], TRICKS[1], TRICKS[5], TRICKS[-1]))
+@pytest.mark.parametrize("forward", TRICKS if THOROUGH else [each for each in TRICKS if each.__name__ in USUAL_TRICKS])
 def test_any_code_keeps_its_meaning(forward, operators):
     ours, theirs, x = tricky(forward)
     # Recomputing a checkpoint updates running statistics again in eager, and not under torch.compile.

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dnnkit.core import pages
 from dnnkit.core.dtypes import ARRAY_DTYPES, DTYPES, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import CPU, ArraySpec, Device, dense_strides
@@ -178,7 +179,8 @@ def allocator(like: Any, spec: ArraySpec, order: tuple[int, ...]) -> Callable[[]
     shape = spec.shape
     if is_tensor(like):
         empty, steps = sys.modules["torch"].empty_strided, dense_strides(shape, order, 1)
-        return functools.partial(empty, shape, steps, dtype=spec.dtype.torch, device=like.device)
+        new = functools.partial(empty, shape, steps, dtype=spec.dtype.torch, device=like.device)
+        return (lambda: pages.on_huge_pages(new())) if like.is_cpu and spec.nbytes >= pages.LEAST_BYTES else new
     dtype, strides, size = spec.dtype.numpy, dense_strides(shape, order, spec.dtype.size), spec.nbytes + CACHE_LINE
 
     def allocate() -> np.ndarray:

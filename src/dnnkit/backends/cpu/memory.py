@@ -4,10 +4,9 @@ import numpy as np
 
 from dnnkit.core.arrays import CACHE_LINE, numpy_address
 from dnnkit.core.integers import ceil_div
+from dnnkit.core.pages import HUGE_PAGE
 
 MOST_KEPT_BYTES = 256 << 20  # a larger block goes back to the system after its call
-
-_HUGE_PAGE = 2 << 20
 
 
 def odd_lines(nbytes: int) -> int:
@@ -20,7 +19,7 @@ class Block:
 
     def __init__(self, size: int) -> None:
         # On huge pages, which NumPy asks for from 4 MB, a block that fits the cache has no conflicts in it.
-        alignment = _HUGE_PAGE if size >= _HUGE_PAGE // 4 else CACHE_LINE
+        alignment = HUGE_PAGE if size >= HUGE_PAGE // 4 else CACHE_LINE
         self._owner = np.empty(size + 2 * alignment, np.uint8)
         self.address, self.size = numpy_address(self._owner) // alignment * alignment + alignment, size
 

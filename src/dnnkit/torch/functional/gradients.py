@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dnnkit.core.pages import on_huge_pages
 from dnnkit.torch.functional.layouts import result_like
 from dnnkit.torch.functional.operators import Operator, Options
 from dnnkit.torch.functional.options import SIZES
@@ -20,7 +21,7 @@ class Gradient(Operator):
         raise NotImplementedError
 
     def run(self, *tensors: Any, shape: Sequence[int], strides: Sequence[int], **options: Any) -> Tensor:
-        return self.write(self.predict(tensors[0], shape=shape, strides=strides), *tensors, **options)
+        return self.write(on_huge_pages(self.predict(tensors[0], shape=shape, strides=strides)), *tensors, **options)
 
     def predict(self, dy: Tensor, *others: Any, shape: Sequence[int], strides: Sequence[int], **options: Any) -> Tensor:
         return torch.empty_strided(shape, strides, dtype=dy.dtype, device=dy.device)
