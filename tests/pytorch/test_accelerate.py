@@ -344,5 +344,6 @@ def test_recurrent_modules_take_every_form_of_input(kind):
 def test_tracers_see_pytorchs_operators():
     ours, theirs, x = made(lambda: with_input(Block(8, 8, 1)))
     accelerate(ours.eval())
-    for traced in (torch.fx.symbolic_trace(ours), torch.vmap(lambda each: ours(each[None])[0])):
+    exported = torch.export.export(ours, (x,)).module()
+    for traced in (exported, torch.fx.symbolic_trace(ours), torch.vmap(lambda each: ours(each[None])[0])):
         torch.testing.assert_close(traced(x), theirs.eval()(x))

@@ -29,6 +29,12 @@ class Forward:
     def __wrapped__(self) -> Any:
         return type(self.module).forward.__get__(self.module)
 
+    def __getattr__(self, name: str) -> Any:
+        """Exporters read these of a method."""
+        if name not in ("__name__", "__code__"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         module = self.module
         if torch.compiler.is_compiling() or _is_traced():
