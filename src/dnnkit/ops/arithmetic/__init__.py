@@ -1,0 +1,1 @@
+"""Arithmetic on two arrays, element by element."""

@@ -1,0 +1,1 @@
+"""Copying between any two layouts and types."""

@@ -1,0 +1,1 @@
+"""Taking elements along one axis, or weighted sums of them."""
