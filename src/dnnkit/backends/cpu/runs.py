@@ -98,8 +98,13 @@ class Run(NamedTuple):
         return floats.widen(b, self.dtype, stored)
 
     def store(self, b: Builder, span: Span, value: Value, *, streams: bool = False, exact: bool = False) -> None:
-        """With `streams`, a whole vector goes past the caches, so the run must start on a cache line."""
-        if self.dtype.is_integer:
+        """With `streams`, a whole vector goes past the caches, so the run must start on a cache line.
+
+        A value that is not floating holds the bits to store.
+        """
+        if not value.type.is_float:
+            stored = value
+        elif self.dtype.is_integer:
             stored = codes.to_codes(b, value, b.constant(value.type.of(I32), 0), self.dtype)
         else:
             wide = value.type.of(floats.stored_type(self.dtype.accumulator))

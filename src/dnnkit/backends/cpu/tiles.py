@@ -8,7 +8,7 @@ from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.core.arrays import CACHE_LINE
-from dnnkit.core.integers import ceil_div, round_up
+from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.loops import Loop
 
 MOST_ON_STACK = 64 << 10  # bytes
@@ -29,6 +29,15 @@ def padded(levels: Sequence[Level], least: int) -> list[Level]:
     """With levels of one step, up to `least` or an even number more: a batch of one needs no kernel of its own."""
     still = Level(Loop(1, (0,) * len(levels[0].loop.strides)))
     return [*levels, *[still] * (least + round_up(max(len(levels) - least, 0), 2) - len(levels))]
+
+
+def filling(loops: Sequence[Loop], steps: int) -> list[Level]:
+    """Levels whose tile has about so many steps in all, and takes the first loops as whole as it can."""
+    levels = []
+    for loop in loops:
+        levels.append(Level(loop, even_share(loop.size, steps)))
+        steps //= levels[-1].block
+    return levels
 
 
 def task_count(levels: Sequence[Level]) -> int:

@@ -1,7 +1,7 @@
 """What arithmetic on two arrays computes, without its data."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.parameters import scales, zero_points
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.any_type import EVERY_TYPE, typed_line, with_type
+from dnnkit.ops.arithmetic.codings import Coding
 
 INTEGER_OPERATIONS = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
 OPERATIONS = (*INTEGER_OPERATIONS, "power", "prelu")
@@ -74,18 +75,6 @@ class ArithmeticProblem(PairProblem):
 
     def command_line(self) -> str:
         return typed_line("arithmetic", self.a, ["--operation", self.operation, *self._words])
-
-
-class Coding(NamedTuple):
-    """The checked parameters of one array."""
-
-    scale: np.float32
-    zero_point: int
-
-    @property
-    def word(self) -> int:
-        """As a kernel takes them: the scale's bits, below those of the zero point."""
-        return int(self.scale.view(np.uint32)) | self.zero_point % 2**32 << 32
 
 
 @dataclass(frozen=True, kw_only=True)

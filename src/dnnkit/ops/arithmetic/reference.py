@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dnnkit.ops.arithmetic.problem import ArithmeticProblem, Coding, PairProblem, QuantizedAddProblem
+from dnnkit.ops.arithmetic.codings import Coding
+from dnnkit.ops.arithmetic.problem import ArithmeticProblem, PairProblem, QuantizedAddProblem
 from dnnkit.ops.quantized.reference import to_codes
 
 

@@ -11,7 +11,8 @@ from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch import data
 from dnnkit.dispatch.verify import COST_OF_A_MOVE, Expectation, expect_on_slices
 from dnnkit.ops.arithmetic import reference
-from dnnkit.ops.arithmetic.problem import ArithmeticProblem, Coding, PairProblem, QuantizedAddProblem
+from dnnkit.ops.arithmetic.codings import Coding
+from dnnkit.ops.arithmetic.problem import ArithmeticProblem, PairProblem, QuantizedAddProblem
 
 _UNROUNDED = ("identity", "relu", "abs", "clipped_relu", "clip")  # the activations on which every device agrees
 

@@ -13,6 +13,8 @@ from dnnkit.ops.any_type import EVERY_TYPE, carrier, typed_line
 
 INDEX_TYPES = (INT64, INT32)
 
+X, INDICES, WEIGHTS, OUT = range(4)  # their places among the arrays, and among the strides of a loop
+
 Given = ArraySpec | None
 
 

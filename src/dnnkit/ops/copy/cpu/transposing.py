@@ -1,0 +1,123 @@
+"""Copies whose arrays are dense along different loops. Shuffles bound their speed in the cache, and memory beyond it.
+
+`x` is dense *down* a block and `out` *across* it, so a block is loaded as vectors, transposed in registers and stored
+as vectors. The last block of a loop steps back over the one before it, so there are no tails.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from dnnkit.backends.cpu import floats, targets, tiles
+from dnnkit.backends.cpu.builder import Builder, Module
+from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.launch import Work
+from dnnkit.backends.cpu.targets import Target
+from dnnkit.backends.cpu.tiles import Level
+from dnnkit.backends.cpu.values import Value
+from dnnkit.core.dtypes import FLOAT32, DType
+from dnnkit.core.integers import even_share, round_up
+from dnnkit.core.loops import Loop
+from dnnkit.ops.copy.cpu.conversion import converted
+
+_X, _OUT = range(2)
+_TASK = 16384  # elements
+_ACROSS = 64  # elements of a task, few enough that the next step down finds their cache lines
+_FEW = 8  # channels
+_SEGMENT = 16  # bytes, within which x86 shuffles fastest
+
+
+class Block(NamedTuple):
+    # A few channels that lie end to end are woven into one run of `out`, or unwoven from one run of `x`.
+    kind: Literal["woven", "unwoven", "squares"]
+    down: int
+    across: int
+
+
+class Transposing(NamedTuple):
+    target: Target
+    source: DType
+    result: DType
+    block: Block
+    levels: int  # down, across, and then the others from the inside out
+
+    def generate(self) -> Module:
+        b, block = KernelBuilder(Module(self.target)), self.block
+        grid, arrays = tiles.Grid(b, self.levels, 2), [b.array(_X), b.array(_OUT)]
+        (_, x_across, x_plane, *_), (out_down, _, out_plane, *_) = grid.strides
+        last_down, last_across = grid.sizes[0] - block.down, grid.sizes[1] - block.across
+        with b.tasks() as task:
+            starts, (downs, acrosses, planes, *_) = grid.tile(task)
+            corners = [array + grid.offset(place, starts[2:], 2) for place, array in enumerate(arrays)]
+            with b.loop(planes) as plane, b.loop(block.down if block.kind == "unwoven" else downs, block.down) as i:
+                down = b.at_most(starts[0] + i, last_down)
+                x = corners[_X] + (plane * x_plane + down * self.source.size)
+                out = corners[_OUT] + (plane * out_plane + down * out_down)
+                with b.loop(block.across if block.kind == "woven" else acrosses, block.across) as j:
+                    across = b.at_most(starts[1] + j, last_across)
+                    for row, stored in enumerate(self._rows(b, x + across * x_across, x_across)):
+                        at = out + (across * self.result.size + row * out_down)
+                        b.store(converted(b, stored, self.source, self.result), at)
+        return b.module
+
+    def _rows(self, b: Builder, corner: Value, stride: Value) -> list[Value]:
+        """The block's runs in `out`."""
+        (kind, down, across), element = self.block, floats.stored_type(self.source)
+        if kind == "unwoven":
+            return _unwoven(b, b.load(element.times(down * across), corner), down)
+        columns = [b.load(element.times(down), corner + column * stride) for column in range(across)]
+        if kind == "woven":
+            return [_woven(b, columns)]
+        return _squares_transposed(b, [b.concatenate(columns[first::down]) for first in range(down)])
+
+
+def _woven(b: Builder, parts: Sequence[Value]) -> Value:
+    """Lane 0 of each, then lane 1 of each."""
+    if len(parts) > 2 and len(parts) % 2 == 0:
+        parts = [_woven(b, parts[0::2]), _woven(b, parts[1::2])]
+    lanes = parts[0].type.lanes
+    return b.shuffle(b.concatenate(parts), [part * lanes + lane for lane in range(lanes) for part in range(len(parts))])
+
+
+def _unwoven(b: Builder, whole: Value, count: int) -> list[Value]:
+    if count > 2 and count % 2 == 0:
+        even, odd = (_unwoven(b, half, count // 2) for half in _unwoven(b, whole, 2))
+        return [part for pair in zip(even, odd) for part in pair]
+    return [b.shuffle(whole, range(first, whole.type.lanes, count)) for first in range(count)]
+
+
+def _squares_transposed(b: Builder, rows: list[Value]) -> list[Value]:
+    """The rows hold squares side by side. Each round zips the upper half of every square with its lower half."""
+    side, lanes = len(rows), rows[0].type.lanes
+    zipped = [lane - lane % side + lane % side // 2 + lane % 2 * lanes for lane in range(lanes)]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(rows, rows[side // 2 :])
+        rows = [b.shuffle(x, [lane + half for lane in zipped], y) for x, y in pairs for half in (0, side // 2)]
+    return rows
+
+
+def _block(down: Loop, across: Loop, source: DType, result: DType, target: Target) -> Block:
+    def fitting(*bounds: int) -> int:
+        return 1 << min(bounds).bit_length() - 1
+
+    lanes = target.vector_bytes // source.size
+    if across.size <= min(_FEW, down.size) and down.strides[_OUT] == across.size * result.size:
+        return Block("woven", fitting(lanes, down.size), across.size)
+    if down.size <= min(_FEW, across.size) and across.strides[_X] == down.size * source.size:
+        return Block("unwoven", down.size, fitting(lanes, across.size))
+    return Block("squares", fitting(_SEGMENT // source.size, down.size, across.size), fitting(lanes, across.size))
+
+
+def work(loops: Sequence[Loop], source: DType, result: DType) -> Work | None:
+    """None if the loops, which are in the order of `out`, do not transpose."""
+    down = next((loop for loop in loops[:-1] if loop.strides[_X] == source.size), None)
+    if down is None or loops[-1].strides[_OUT] != result.size or loops[-1].strides[_X] in (0, source.size):
+        return None
+    target, across = targets.current(FLOAT32), loops[-1]
+    block = _block(down, across, source, result, target)
+    columns = round_up(even_share(across.size, max(_ACROSS, _TASK // down.size)), block.across)
+    rows = round_up(even_share(down.size, _TASK // columns), block.down)
+    others = [loop for loop in reversed(loops[:-1]) if loop is not down]
+    planes = tiles.filling(others[:1], _TASK // (rows * columns))
+    levels = tiles.padded([Level(down, rows), Level(across, columns), *planes, *map(Level, others[1:])], 4)
+    kernel = Transposing(target, source, result, block, len(levels))
+    return Work(kernel, tiles.task_count(levels), tiles.arguments(levels), {})
