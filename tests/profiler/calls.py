@@ -6,6 +6,10 @@ import ml_dtypes
 import numpy as np
 
 import dnnkit as dk
+from dnnkit.ops.arithmetic.api import arithmetic
+from dnnkit.ops.arithmetic.quantized import quantized_add
+from dnnkit.ops.copy.api import copy
+from dnnkit.ops.resample.api import resample
 
 
 class Call(NamedTuple):
@@ -33,6 +37,7 @@ def saved(x, **options):
 X, W, DY = dk.channels_last(real(2, 8, 6, 6)), real(4, 8, 3, 3), dk.channels_last(real(2, 4, 4, 4))
 HALF = X.astype(np.float16)
 SCALES = {"x_scale": 0.02, "x_zero_point": 3, "w_scale": 0.001, "y_scale": 0.1, "y_zero_point": 128}
+CODINGS = {f"{name}_scale": 0.1 for name in "aby"} | {f"{name}_zero_point": 3 for name in "aby"}
 UP = {"stride": 2, "padding": 1, "output_padding": 1}
 STEPS, LSTM, RELU = real(3, 4, 8), [(real(32, 8), dk.pack(real(32, 8)), real(32), None)] * 2, [(real(8, 8),) * 2] * 2
 TRAINING = {"training": True, "dropout": 0.25, "algorithm": "reference"}
@@ -99,4 +104,8 @@ CALLS = {
     "rnn": call(dk.rnn, STEPS, LSTM, real(2, 4, 8), cell="lstm", lengths=[3, 0, 1, 2], bidirectional=True),
     "rnn_backward": call(dk.rnn_backward, STEPS, dk.rnn(STEPS, RELU, cell="relu", **TRAINING).saved),
     "dropout_backward": call(dk.dropout_backward, X, X > 1, 0.25),
+    "copy": call(copy, codes(2, 8, 6, 6, dtype=np.int64), dtype="float16"),
+    "arithmetic": call(arithmetic, X, real(8, 1, 1), "divide", activation="relu"),
+    "quantized_add": call(quantized_add, codes(2, 8, 6, 6), codes(dtype=np.int8), **CODINGS),
+    "resample": call(resample, X, codes(9, 2, dtype=np.int32), real(9, 2), axis=2),
 }

@@ -1,11 +1,12 @@
 """From GPU programs to the candidates that the dispatcher chooses among, for primitives that are bound by memory."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from dnnkit.backends.gpu import cost, launch
+from dnnkit.backends.gpu import cost, elementwise, launch
 from dnnkit.backends.gpu.card import Card, card_of
 from dnnkit.backends.gpu.program import Program
 from dnnkit.core.settings import Settings
@@ -17,6 +18,16 @@ class Variant(NamedTuple):
     slowdown: float  # its estimated time, over that of moving the problem's bytes once
     programs: Callable[[], Sequence[Program]]  # launched in order
     workspace_bytes: int = 0  # in the slot after the problem's own
+
+
+def tilings(
+    programs: Callable[[Any, Card, elementwise.Tiling], Sequence[Program]], problem: Problem, card: Card
+) -> list[Variant]:
+    """The variants of a single pass over the elements."""
+    return [
+        Variant(str(tiling), 1 + rank / 100, functools.partial(programs, problem, card, tiling))
+        for rank, tiling in enumerate(elementwise.TILINGS)
+    ]
 
 
 def why_not(problem: Problem, settings: Settings) -> str | None:

@@ -24,10 +24,7 @@ class Numbers(NamedTuple):
 
 
 def variants(problem: ActivationProblem, card: Card) -> list[Variant]:
-    return [
-        Variant(str(tiling), 1 + rank / 100, functools.partial(_programs, problem, card, tiling))
-        for rank, tiling in enumerate(elementwise.TILINGS)
-    ]
+    return gpu_candidates.tilings(_programs, problem, card)
 
 
 why_not, candidates = gpu_candidates.why_not, functools.partial(gpu_candidates.candidates, variants)

@@ -155,14 +155,14 @@ def _convert_tile(
     if values.dtype.is_int():
         result = (values.to(tl.int64 if values.dtype == tl.int32 else tl.int32) - zero_point).to(tl.float32) * scale
     elif values.dtype == tl.float64:
-        result = _to_codes(values / scale, zero_point, target.dtype.element_ty)
+        result = to_codes(values / scale, zero_point, target.dtype.element_ty)
     else:  # Triton's `/` on float32 is approximate.
-        result = _to_codes(tl.div_rn(*tl.broadcast(values.to(tl.float32), scale)), zero_point, target.dtype.element_ty)
+        result = to_codes(tl.div_rn(*tl.broadcast(values.to(tl.float32), scale)), zero_point, target.dtype.element_ty)
     tl.store(target, result, mask=mask)
 
 
 @triton.jit
-def _to_codes(scaled: tl.tensor, zero_point: tl.tensor, CODE: tl.constexpr) -> tl.tensor:
+def to_codes(scaled: tl.tensor, zero_point: tl.tensor, CODE: tl.constexpr) -> tl.tensor:
     WIDE: tl.constexpr = CODE.primitive_bitwidth == 32 or scaled.dtype == tl.float64
     REAL: tl.constexpr = tl.float64 if WIDE else tl.float32
     real, offset = scaled.to(REAL), zero_point.to(REAL)
