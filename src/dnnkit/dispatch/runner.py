@@ -3,7 +3,7 @@
 import copy
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from dnnkit.core.arrays import addresses, allocator, is_tensor
@@ -107,6 +107,13 @@ class Writing(Runner):
             self._launch(arrays, at)
             self._raise_version(out)
         return out
+
+    def pinned(self, arrays: Sequence[Any]) -> Callable[[], None]:
+        """The cheapest call, for a caller that owns the arrays: they are checked once, and kept."""
+        at = addresses(arrays)
+        for index, _, _, name, spec in self._inputs:
+            self._check_overlap(name, spec, at[-1] - at[index])
+        return lambda: self._launch(arrays, at.copy())  # A kernel may write to the list.
 
     def _check_overlap(self, name: str, spec: ArraySpec, distance: int) -> None:
         out = self.problem.out

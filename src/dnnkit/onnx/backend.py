@@ -1,0 +1,58 @@
+"""The `onnx.backend` interface."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend import base
+
+from dnnkit.core.errors import Error
+from dnnkit.onnx.model import PreparedModel
+from dnnkit.onnx.passes import optimize
+from dnnkit.onnx.reading import read
+from dnnkit.onnx.running.devices import open_device
+
+
+class Backend(base.Backend):
+    """ONNX's test runner passes keywords of its own, which mean nothing here."""
+
+    @classmethod
+    def prepare(cls, model: Any, device: str = "CPU", **ignored: Any) -> PreparedModel:
+        """Check, fold, fuse and pack a model: a ModelProto, its bytes or its path. `device` is CPU, CUDA or CUDA:N."""
+        opened, graph = open_device(device), read(model)
+        optimize(graph, opened.pack)
+
+        return PreparedModel(graph, opened)
+
+    @classmethod
+    def run_node(
+        cls, node: Any, inputs: Any, device: str = "CPU", outputs_info: Any = None, **keywords: Any
+    ) -> tuple[np.ndarray, ...]:
+        """Of the opset `opset_version`, by default the newest."""
+        named = inputs if isinstance(inputs, Mapping) else dict(zip(filter(None, node.input), inputs))
+        declared = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.asarray(array).dtype), None)
+            for name, array in named.items()
+        ]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        opset = helper.make_opsetid("", keywords.get("opset_version", onnx.defs.onnx_opset_version()))
+        model = helper.make_model(helper.make_graph([node], "node", declared, outputs), opset_imports=[opset])
+        return cls.prepare(model, device).run(named)
+
+    @classmethod
+    def is_compatible(cls, model: Any, device: str = "CPU", **ignored: Any) -> bool:
+        """Whether it is valid, and has only operators that are supported."""
+        try:
+            open_device(device), read(model)
+        except Error:
+            return False
+        return True
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        try:
+            return bool(open_device(device))
+        except Error:
+            return False

@@ -1,0 +1,92 @@
+"""A prepared model."""
+
+import math
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from onnx.backend.base import BackendRep, namedtupledict
+
+from dnnkit.core import settings
+from dnnkit.core.arrays import to_numpy
+from dnnkit.core.errors import InvalidArgument, Unsupported
+from dnnkit.onnx.builder import NeedsValues
+from dnnkit.onnx.graph import Graph, Signature
+from dnnkit.onnx.running.devices import Host
+from dnnkit.onnx.running.program import Program
+
+MOST_PROGRAMS = 8  # each with its arenas; the one that has been idle for longest goes first
+MOST_KNOWN_ELEMENTS = 4096  # of an input whose values decide the steps, as a shape or a scale does
+
+
+class PreparedModel(BackendRep):
+    """From `prepare`. Any number of threads may run it at once."""
+
+    def __init__(self, graph: Graph, device: Host) -> None:
+        self.inputs: tuple[Signature, ...] = tuple(graph.inputs)
+        self.outputs: tuple[str, ...] = tuple(graph.outputs)
+        self._graph, self._device, self._results = graph, device, namedtupledict("Outputs", graph.outputs)
+        self._programs: OrderedDict[Hashable, Program] = OrderedDict()
+        self._known: frozenset[str] = frozenset()
+        self._lock = threading.Lock()
+        if all(each.is_fixed for each in self.inputs):
+            self._compile_ahead()
+
+    def run(self, inputs: Any) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+        """Takes a dict by name, a list in the order of `self.inputs`, or one array. The result takes names too."""
+        arrays = self._checked(inputs)
+        return self._results(*self._program(arrays).run(arrays))
+
+    def program_for(self, inputs: Any) -> Program:
+        return self._program(self._checked(inputs))
+
+    def _checked(self, inputs: Any) -> dict[str, np.ndarray]:
+        names = [each.name for each in self.inputs]
+        if not isinstance(inputs, Mapping):
+            given = inputs if isinstance(inputs, list | tuple) else [inputs]
+            if len(given) != len(names):
+                raise InvalidArgument(f"the model's inputs are {names}, but {len(given)} arrays were given")
+            inputs = dict(zip(names, given))
+        if inputs.keys() != set(names):
+            raise InvalidArgument(f"the model's inputs are {names}, but {list(inputs)} were given")
+        arrays = {name: to_numpy(inputs[name]) for name in names}
+        for signature, array in zip(self.inputs, arrays.values()):
+            if array.dtype != signature.dtype:
+                raise InvalidArgument(f"the input {signature.name!r} must be {signature.dtype}, got {array.dtype}")
+            if not signature.fits(array.shape):
+                raise InvalidArgument(
+                    f"the input {signature.name!r} must have shape {signature.shape}, got {array.shape}"
+                )
+        return arrays
+
+    def _program(self, arrays: dict[str, np.ndarray]) -> Program:
+        with self._lock:
+            while (key := self._key(arrays)) not in self._programs:
+                try:
+                    self._programs[key] = Program(self._graph, self._device, arrays, self._known)
+                except NeedsValues as need:
+                    self._learn(need, arrays)
+            self._programs.move_to_end(key)
+            if len(self._programs) > MOST_PROGRAMS:
+                self._programs.popitem(last=False)
+            return self._programs[key]
+
+    def _key(self, arrays: dict[str, np.ndarray]) -> Hashable:
+        return settings.current(), *((a.shape, name in self._known and a.tobytes()) for name, a in arrays.items())
+
+    def _learn(self, need: NeedsValues, arrays: dict[str, np.ndarray]) -> None:
+        if not need.names or any(math.prod(arrays[name].shape) > MOST_KNOWN_ELEMENTS for name in need.names):
+            raise Unsupported(f"{need.node}: its shape or its scale follows from the values of a tensor") from None
+        self._known |= need.names
+
+    def _compile_ahead(self) -> None:
+        """So that a model's own mistakes show in `prepare`."""
+        arrays = {each.name: np.broadcast_to(np.zeros((), each.dtype), each.shape) for each in self.inputs}  # type: ignore[arg-type]
+        try:
+            program = self._programs[self._key(arrays)] = Program(self._graph, self._device, arrays, ())
+        except NeedsValues as need:
+            self._learn(need, arrays)
+        else:
+            program.give_back(program.borrow())

@@ -1,0 +1,19 @@
+"""What `prepare` does to a graph once, whatever the shapes of its inputs."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dnnkit.core.arrays import Packed
+from dnnkit.onnx.builder import Builder
+from dnnkit.onnx.graph import Graph
+from dnnkit.onnx.passes import constants, fusing, quantized
+
+
+def optimize(graph: Graph, pack: Callable[[np.ndarray], Packed]) -> None:
+    builder = Builder(pack)
+    constants.fold(graph, builder, but="DequantizeLinear")  # Integer kernels want the codes of their weights.
+    quantized.fuse(graph)
+    constants.fold(graph, builder)
+    fusing.fuse(graph)
+    constants.pack_weights(graph, pack)
