@@ -11,3 +11,8 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 # The tests neither read nor fill the user's code cache.
 _cache = tempfile.TemporaryDirectory(prefix="dnnkit-tests-")
 os.environ["DNNKIT_CACHE_DIR"] = _cache.name
+
+
+def pytest_collection_modifyitems(items):
+    """A long test at the end would leave the other workers idle."""
+    items.sort(key=lambda item: not item.get_closest_marker("long"))

@@ -77,6 +77,7 @@ def test_an_instruction_set_of_the_other_architecture_is_refused():
 
 
 @pytest.mark.skipif(not EMULATED_PYTHON.exists(), reason="`make test` installs the emulator, on Debian")
+@pytest.mark.long
 def test_the_other_architecture_under_an_emulator():
     environment = os.environ | {"PYTHONPATH": f"{ROOT / 'src'}:{ROOT}"}
     command = [EMULATED_PYTHON, "-m", "tests.emulated.cases"]

@@ -4,6 +4,9 @@ import os
 import subprocess
 import sys
 
+# Cross-compiling is the slowest of the tests, and sm_80 takes the paths of sm_90 without what is Hopper's.
+TARGETS = ["sm_90", "gfx942", *["sm_80"] * (os.environ.get("HYPOTHESIS_PROFILE") == "thorough")]
+
 
 def run_module(module, *arguments, **variables):
     """Its standard output. It must succeed, and it never runs in Triton's interpreter."""

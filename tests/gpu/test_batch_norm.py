@@ -12,7 +12,7 @@ from tests import activation_cases
 from tests.batch_norm_cases import ALGORITHMS, CASES, FUSED, LARGE, LAYOUTS, PLANAR, check, random_cases
 from tests.batch_norm_pitfalls import Pitfalls, each_algorithm
 from tests.gpu.device import DEVICE, HAS_CARD, needs_card
-from tests.gpu.subprocesses import run_module
+from tests.gpu.subprocesses import TARGETS, run_module
 from tests.gpu.test_im2col import place
 
 pytestmark = pytest.mark.gpu
@@ -81,7 +81,8 @@ def test_a_captured_step_gives_the_same_bits_on_every_replay(layout, algorithm):
 
 
 @pytest.mark.skipif(HAS_CARD, reason="the other tests compile for the card")
-@pytest.mark.parametrize("target", ["sm_90", "gfx942"])
+@pytest.mark.long
+@pytest.mark.parametrize("target", TARGETS)
 def test_the_kernels_compile(target):
     compiled = run_module("tests.gpu.cross_compile_batch_norm", target, "float16", "recomputed_planar").splitlines()
     assert {line.split()[1] for line in compiled} == {"_single_pass", "_sum", "_merge", "_store"}

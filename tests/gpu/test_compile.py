@@ -5,19 +5,21 @@ import triton
 
 from dnnkit.ops.conv.gpu import hopper
 from tests.gpu.cross_compile import CARDS, problem
-from tests.gpu.subprocesses import run_module
+from tests.gpu.subprocesses import TARGETS, run_module
 
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.parametrize("target", CARDS)
+@pytest.mark.long
+@pytest.mark.parametrize("target", TARGETS)
 def test_every_kernel_compiles(target):
     compiled = {line.split()[0] for line in run_module("tests.gpu.cross_compile", target).splitlines()}
     gluon = {"hopper"} if hopper.runs_on(CARDS[target]) else set()
     assert compiled == {"gather", "plain", "small_groups", "stem"} | gluon
 
 
-@pytest.mark.parametrize("target", CARDS)
+@pytest.mark.long
+@pytest.mark.parametrize("target", TARGETS)
 def test_the_kernels_of_training_and_of_the_other_algorithms_compile(target):
     compiled = set(run_module("tests.gpu.cross_compile_training", target).splitlines())
     assert {"_stem_data", "_small_groups_weights", "_patches", "_spread", "_multiply_spectra"} < compiled

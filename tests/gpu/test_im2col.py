@@ -11,7 +11,7 @@ from dnnkit.ops.im2col.api import COL2IM, IM2COL
 from dnnkit.ops.im2col.gpu.layer import Divisor
 from tests import im2col_cases
 from tests.gpu.device import DEVICE, HAS_CARD, needs_card
-from tests.gpu.subprocesses import run_module
+from tests.gpu.subprocesses import TARGETS, run_module
 from tests.im2col_cases import CASES, check, check_col2im
 
 pytestmark = pytest.mark.gpu
@@ -88,7 +88,7 @@ def test_division_by_multiplying_is_exact_up_to_the_largest_pixel(value):
 
 
 @pytest.mark.skipif(HAS_CARD, reason="the other tests compile for the card")
-@pytest.mark.parametrize("target", ["sm_90", "gfx942"])
+@pytest.mark.parametrize("target", TARGETS)
 def test_the_kernels_compile(target):
     names = "groups_of_4_uint8", "unfold_from_channels_last"
     compiled = run_module("tests.gpu.cross_compile_im2col", target, *names).splitlines()

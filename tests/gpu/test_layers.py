@@ -16,7 +16,7 @@ from tests import layer_cases, layer_pitfalls
 from tests.gpu.cross_compile import CARDS
 from tests.gpu.cross_compile_layers import CASES
 from tests.gpu.device import HAS_CARD, place
-from tests.gpu.subprocesses import run_module
+from tests.gpu.subprocesses import TARGETS, run_module
 
 pytestmark = pytest.mark.gpu
 
@@ -72,7 +72,8 @@ class TestPitfalls(layer_pitfalls.Pitfalls):
         return place(values, layout)[0]
 
 
-@pytest.mark.parametrize("target", CARDS)
+@pytest.mark.long
+@pytest.mark.parametrize("target", TARGETS)
 def test_the_kernels_compile(target):
     """The cards share the cases out, unless the run is thorough."""
     names = FEW if THOROUGH else FEW[list(CARDS).index(target) :: len(CARDS)]

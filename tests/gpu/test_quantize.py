@@ -21,7 +21,7 @@ from tests import quantize_cases
 from tests.conv_cases import storage_of
 from tests.gpu.cross_compile import CARDS, check_parameters, check_tuples
 from tests.gpu.device import DEVICE, needs_card, place
-from tests.gpu.subprocesses import run_module
+from tests.gpu.subprocesses import TARGETS, run_module
 from tests.quantize_cases import CASES
 
 pytestmark = pytest.mark.gpu
@@ -77,7 +77,7 @@ def test_the_matrix_product(shapes, weights):
     assert_array_equal(to_numpy(y), dk.quantized_matmul(a, b, bias, **named, y_zero_point=99, algorithm="reference"))
 
 
-@pytest.mark.parametrize("target", CARDS)
+@pytest.mark.parametrize("target", TARGETS)
 def test_the_conversions_compile(target):
     names = ["float64_int32", "into_channels_last"]
     assert run_module("tests.gpu.test_quantize", target, *names).split() == names

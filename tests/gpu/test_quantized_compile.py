@@ -14,12 +14,12 @@ from dnnkit.core.spec import ArraySpec, Device, channels_last_order
 from dnnkit.ops.quantized.gpu import filters, gather, plain, small_groups
 from dnnkit.ops.quantized.problem import QuantizedProblem
 from tests.gpu.cross_compile import CARDS, check_parameters, check_tuples
-from tests.gpu.subprocesses import run_module
+from tests.gpu.subprocesses import TARGETS, run_module
 
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.parametrize("target", CARDS)
+@pytest.mark.parametrize("target", TARGETS)
 def test_every_kernel_compiles(target):
     compiled = set(run_module("tests.gpu.test_quantized_compile", target).split())
     assert compiled == {

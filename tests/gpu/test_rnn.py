@@ -17,7 +17,7 @@ from dnnkit.ops.rnn.gpu import binding, timeline
 from tests import rnn_cases
 from tests.gpu import device
 from tests.gpu.device import DEVICE, HAS_CARD
-from tests.gpu.subprocesses import run_module
+from tests.gpu.subprocesses import TARGETS, run_module
 from tests.rnn_cases import CASES, CELLS, Case
 
 pytestmark = pytest.mark.gpu
@@ -100,7 +100,7 @@ def test_padding_has_no_rows():
     assert timeline.order_of(lengths, rows).tolist() == [1, 3, 0, 2, 3, 3, 1, 0, 0, 3, 5, 7]
 
 
-@pytest.mark.parametrize("target", ["sm_90", "gfx942", *["sm_80"] * THOROUGH])
+@pytest.mark.parametrize("target", TARGETS)
 def test_the_kernels_compile(target):
     compiled = set(run_module("tests.gpu.cross_compile_rnn", target).split())
     assert {"_rows_product", "_tiles_product", "_merge", "_open", "_step", "_gather", "_scatter"} <= compiled

@@ -45,6 +45,7 @@ def run_ranks(backend, device, *counts):
     assert all(f"{count} ranks passed" in output for count in counts), output
 
 
+@pytest.mark.long
 def test_gloo_on_two_and_on_three_ranks():
     run_ranks("gloo", "cpu", "2", "3")
 
