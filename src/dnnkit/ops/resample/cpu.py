@@ -4,14 +4,15 @@ Where runs cross the axis, one index serves a whole run, and memory bounds the s
 turns its indices into a table of offsets. Every row then gathers by that table, at the speed of two loads an element.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from dnnkit.backends.cpu import floats, lanes, targets, tiles
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
-from dnnkit.backends.cpu.runs import Run, Span, spans
+from dnnkit.backends.cpu.runs import Run, Span
 from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.tiles import Level
 from dnnkit.backends.cpu.values import I64, Index, Value
@@ -25,9 +26,16 @@ from dnnkit.ops.resample.problem import INDICES, OUT, WEIGHTS, ResampleProblem, 
 
 _TASK = 16384  # elements
 _TABLE = 2048  # offsets, which stay in the first-level cache
+_UNROLLED_TAPS = 4
+_SHORT_RUN = 4  # elements, which move as one vector of just that many
 _LEAST_RUN = 3  # elements; a shorter one is slower than moving lane by lane along another loop
 
-Tap = Callable[[Index, Span], tuple[Value, Value | None]]  # gives that tap's elements as stored, and any weights
+
+class Tap(NamedTuple):
+    """One term of a run's sums."""
+
+    read: Callable[[Span], Value]  # the elements, as they are stored
+    weights: Callable[[Span], Value]
 
 
 class Resampling(NamedTuple):
@@ -35,9 +43,11 @@ class Resampling(NamedTuple):
     dtype: DType
     index_dtype: DType
     weighted: bool
+    taps: int | None  # if they are few enough to unroll
     gathers: bool  # whether runs follow the axis
     dense: tuple[bool, bool]  # whether x and out are, along a run
     width: int
+    short: bool  # whether a run is one vector
     levels: int
 
     def generate(self) -> Module:
@@ -49,24 +59,41 @@ class Resampling(NamedTuple):
         with b.tasks() as task:
             starts, (columns, rows, planes, *_) = grid.tile(task)
             corners = [array + grid.offset(place, starts) for place, array in enumerate(arrays)]
+            last = grid.sizes[0] - starts[0] - self.width
             if table:
                 with b.when_changed(starts[0]):
-                    table.fill(*(Run(corners[p], self.dtype, grid.strides[p][0]) for p in (INDICES, WEIGHTS)), columns)
-            for plane, row in b.nest([planes, rows]):
-                x, indices, weights, out = (at + grid.offset(p, (row, plane), 1) for p, at in enumerate(corners))
-                tap = table.taps(x) if table else lookup.taps(Run(x, self.dtype, x_step), indices, weights)
-                for span in spans(b, columns, self.width):
-                    result = self._sum(b, tap, lookup.count, span) if self.weighted else tap(0, span)[0]
+                    table.fill(last, *(Run(corners[p], self.dtype, grid.strides[p][0]) for p in (INDICES, WEIGHTS)))
+            for x, indices, weights, out in _rows(b, grid, corners, rows, planes):
+                run = Run(x, self.dtype, x_step)
+                tap = partial(table.tap, x) if table else partial(lookup.tap, run, indices, weights)
+                unrolled = [tap(number) for number in range(self.taps or 0)]
+                with b.loop(self.width if self.short else columns, self.width) as column:
+                    span = Span(column if self.short else b.at_most(column, last), self.width)
+                    source = Span(column, self.width) if table else span
+                    if not self.weighted:
+                        result = unrolled[0].read(source)
+                    else:
+                        result = self._sum(b, unrolled or (tap(number) for (number,) in b.nest([lookup.count])), source)
                     Run(out, self.dtype, out_step).store(b, span, result)
         return b.module
 
-    def _sum(self, b: KernelBuilder, tap: Tap, count: Index, span: Span) -> Value:
+    def _sum(self, b: KernelBuilder, taps: Iterable[Tap], span: Span) -> Value:
         total = b.variable(b.constant(lanes.sum_type(self.dtype, span.lanes), 0))
-        with b.loop(count) as number:
-            stored, weights = tap(number, span)
-            assert weights is not None
-            total.set(b.fma(floats.widen(b, self.dtype, stored), weights, total.get()))
+        for tap in taps:
+            total.set(b.fma(floats.widen(b, self.dtype, tap.read(span)), tap.weights(span), total.get()))
         return total.get()
+
+
+def _rows(
+    b: KernelBuilder, grid: tiles.Grid, corners: list[Value], rows: Value, planes: Value
+) -> Iterator[list[Value]]:
+    """Where each row of a tile starts in each array. Rows can be so short that multiplying would show."""
+    with b.loop(planes) as plane:
+        starts = [b.variable(corner + strides[2] * plane) for corner, strides in zip(corners, grid.strides)]
+        with b.loop(rows):
+            yield [start.get() for start in starts]
+            for start, strides in zip(starts, grid.strides):
+                start.set(start.get() + strides[1])
 
 
 class _Lookup:
@@ -74,59 +101,62 @@ class _Lookup:
 
     def __init__(self, b: KernelBuilder, kernel: Resampling) -> None:
         self._b, self.kernel, self.weight_type = b, kernel, floats.stored_type(kernel.dtype.accumulator)
-        self.count: Index = b.argument("taps") if kernel.weighted else 1
+        self.count: Index = kernel.taps or b.argument("taps")
         self._size, self._stride = b.argument("axis.size"), b.argument("axis.stride")
         self._index_stride, self._weight_stride = b.argument("taps.indices"), b.argument("taps.weights")
 
-    def offset(self, indices: Value, tap: Index) -> Value:
+    def offset(self, indices: Value, number: Index) -> Value:
         """In x."""
         b = self._b
-        stored = b.load(floats.stored_type(self.kernel.index_dtype), indices + self._index_stride * tap)
+        stored = b.load(floats.stored_type(self.kernel.index_dtype), indices + number * self._index_stride)
         index = b.convert(stored, I64, signed=True)
         return b.clamp(b.select(index < 0, index + self._size, index), 0, self._size - 1) * self._stride
 
-    def weight(self, weights: Value, tap: Index) -> Value:
-        return self._b.load(self.weight_type, weights + self._weight_stride * tap)
+    def weight(self, weights: Value, number: Index) -> Value:
+        return self._b.load(self.weight_type, weights + number * self._weight_stride)
 
-    def taps(self, x: Run, indices: Value, weights: Value) -> Tap:
+    def tap(self, x: Run, indices: Value, weights: Value, number: Index) -> Tap:
         """For a run that crosses the axis."""
-        b, only = self._b, None if self.kernel.weighted else self.offset(indices, 0)
-
-        def tap(number: Index, span: Span) -> tuple[Value, Value | None]:
-            stored = x._replace(start=x.start + (self.offset(indices, number) if only is None else only)).read(b, span)
-            return stored, b.broadcast(self.weight(weights, number), span.lanes) if only is None else None
-
-        return tap
+        b, taken = self._b, x._replace(start=x.start + self.offset(indices, number))
+        return Tap(partial(taken.read, b), lambda span: b.broadcast(self.weight(weights, number), span.lanes))
 
 
 class _Table:
-    """The offsets and the weights of a task's columns, tap by tap. The last column repeats to fill its vector."""
+    """The offsets and the weights for a task's vectors, tap by tap. A vector that steps back has its own entries."""
 
     def __init__(self, b: KernelBuilder, lookup: _Lookup) -> None:
         self._b, self._lookup, self._kernel, self._pitch = b, lookup, lookup.kernel, b.argument("level0.block")
         self._offsets, self._weights = tiles.room(b, "offsets"), tiles.room(b, "weights")
         self._weight_size = lookup.weight_type.bits // 8
 
-    def fill(self, indices: Run, weights: Run, columns: Value) -> None:
+    def fill(self, last: Value, indices: Run, weights: Run) -> None:
+        """`last` is the column at which the run's last vector starts."""
         b, lookup = self._b, self._lookup
-        for tap, column in b.nest([lookup.count, self._pitch]):
-            cell, output = tap * self._pitch + column, b.at_most(column, columns - 1)
-            b.store(lookup.offset(indices.at(output), tap), self._offsets + cell * 8)
+        for number, column in b.nest([lookup.count, self._pitch]):
+            cell, lane = number * self._pitch + column, column % self._kernel.width
+            output = b.at_most(column - lane, last) + lane
+            b.store(lookup.offset(indices.at(output), number), self._offsets + cell * 8)
             if self._kernel.weighted:
-                b.store(lookup.weight(weights.at(output), tap), self._weights + cell * self._weight_size)
+                b.store(lookup.weight(weights.at(output), number), self._weights + cell * self._weight_size)
 
-    def taps(self, x: Value) -> Tap:
-        b, element = self._b, floats.stored_type(self._kernel.dtype)
+    def tap(self, x: Value, number: Index) -> Tap:
+        b, element, first = self._b, floats.stored_type(self._kernel.dtype), number * self._pitch
 
-        def tap(number: Index, span: Span) -> tuple[Value, Value | None]:
-            cell = self._pitch * number + span.first
-            offsets = (b.load(I64, self._offsets + cell * 8 + lane * 8) for lane in range(span.lanes))
-            stored = b.vector([b.load(element, x + offset) for offset in offsets])
-            if not self._kernel.weighted:
-                return stored, None
-            return stored, b.load(self._lookup.weight_type.times(span.lanes), self._weights + cell * self._weight_size)
+        def read(span: Span) -> Value:
+            offsets = self._offsets + (first + span.first) * 8
+            return b.vector([b.load(element, x + b.load(I64, offsets + lane * 8)) for lane in range(span.lanes)])
 
-        return tap
+        def weights(span: Span) -> Value:
+            at = self._weights + (first + span.first) * self._weight_size
+            return b.load(self._lookup.weight_type.times(span.lanes), at)
+
+        return Tap(read, weights)
+
+
+def _width(length: int, target: Target, dtype: DType, *, dense: bool) -> int:
+    """Never more than the run, so that the last vector can step back over the one before it."""
+    registers = lanes.WIDEST if dense else 1
+    return min(lanes.width_for(length, target, dtype, registers), 1 << length.bit_length() - 1)
 
 
 def _work(problem: ResampleProblem) -> Work:
@@ -139,7 +169,8 @@ def _work(problem: ResampleProblem) -> Work:
     run = loops.pop(max(range(len(loops)), key=lambda depth: min(loops[depth].size, _LEAST_RUN)))
 
     gathers, dense = any(run.strides[INDICES:OUT]), (run.strides[X] == dtype.size, run.strides[OUT] == dtype.size)
-    width = lanes.width_for(run.size, target, dtype, lanes.WIDEST if all(dense) else 1)
+    short = all(dense) and run.size <= _SHORT_RUN
+    width = run.size if short else _width(run.size, target, dtype, dense=all(dense))
     columns = round_up(even_share(run.size, _TABLE // max(problem.taps, 1) if gathers else _TASK), width)
     levels = tiles.padded([Level(run, columns), *tiles.filling(loops[:2], _TASK // columns), *map(Level, loops[2:])], 4)
 
@@ -152,7 +183,8 @@ def _work(problem: ResampleProblem) -> Work:
     }
     cells = columns * problem.taps
     scratch = {"offsets": cells * 8, "weights": cells * weights.dtype.size if weights else 0} if gathers else {}
-    kernel = Resampling(target, dtype, indices.dtype, bool(weights), gathers, dense, width, len(levels))
+    taps = problem.taps if 0 < problem.taps <= _UNROLLED_TAPS else None
+    kernel = Resampling(target, dtype, indices.dtype, bool(weights), taps, gathers, dense, width, short, len(levels))
     return Work(kernel, tiles.task_count(levels), arguments | tiles.arguments(levels), scratch)
 
 

@@ -4,7 +4,7 @@
 as vectors. The last block of a loop steps back over the one before it, so there are no tails.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from dnnkit.backends.cpu import floats, targets, tiles
@@ -13,7 +13,7 @@ from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.tiles import Level
-from dnnkit.backends.cpu.values import Value
+from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.integers import even_share, round_up
 from dnnkit.core.loops import Loop
@@ -21,7 +21,8 @@ from dnnkit.ops.copy.cpu.conversion import converted
 
 _X, _OUT = range(2)
 _TASK = 16384  # elements
-_ACROSS = 64  # elements of a task, few enough that the next step down finds their cache lines
+_LEAPS = 64  # of the inner loop, few enough that its next pass finds their cache lines
+_HARMLESS_LEAP = 128  # bytes
 _FEW = 8  # channels
 _SEGMENT = 16  # bytes, within which x86 shuffles fastest
 
@@ -38,25 +39,34 @@ class Transposing(NamedTuple):
     source: DType
     result: DType
     block: Block
+    down_first: bool  # whether the innermost loop runs down
     levels: int  # down, across, and then the others from the inside out
 
     def generate(self) -> Module:
-        b, block = KernelBuilder(Module(self.target)), self.block
+        b = KernelBuilder(Module(self.target))
         grid, arrays = tiles.Grid(b, self.levels, 2), [b.array(_X), b.array(_OUT)]
         (_, x_across, x_plane, *_), (out_down, _, out_plane, *_) = grid.strides
-        last_down, last_across = grid.sizes[0] - block.down, grid.sizes[1] - block.across
         with b.tasks() as task:
-            starts, (downs, acrosses, planes, *_) = grid.tile(task)
+            starts, extents = grid.tile(task)
             corners = [array + grid.offset(place, starts[2:], 2) for place, array in enumerate(arrays)]
-            with b.loop(planes) as plane, b.loop(block.down if block.kind == "unwoven" else downs, block.down) as i:
-                down = b.at_most(starts[0] + i, last_down)
-                x = corners[_X] + (plane * x_plane + down * self.source.size)
-                out = corners[_OUT] + (plane * out_plane + down * out_down)
-                with b.loop(block.across if block.kind == "woven" else acrosses, block.across) as j:
-                    across = b.at_most(starts[1] + j, last_across)
-                    for row, stored in enumerate(self._rows(b, x + across * x_across, x_across)):
-                        at = out + (across * self.result.size + row * out_down)
-                        b.store(converted(b, stored, self.source, self.result), at)
+
+            def steps(level: int) -> Iterator[Index]:
+                if self.block.kind == ("unwoven", "woven")[level]:  # The block spans the few channels.
+                    yield 0
+                    return
+                size = (self.block.down, self.block.across)[level]
+                with b.loop(extents[level], size) as step:
+                    yield b.at_most(starts[level] + step, grid.sizes[level] - size)
+
+            with b.loop(extents[2]) as plane:
+                x, out = corners[_X] + plane * x_plane, corners[_OUT] + plane * out_plane
+                for outer in steps(self.down_first):
+                    for inner in steps(not self.down_first):
+                        down, across = (inner, outer) if self.down_first else (outer, inner)
+                        rows = self._rows(b, x + across * x_across + down * self.source.size, x_across)
+                        first = out + down * out_down + across * self.result.size
+                        for row, stored in enumerate(rows):
+                            b.store(converted(b, stored, self.source, self.result), first + row * out_down)
         return b.module
 
     def _rows(self, b: Builder, corner: Value, stride: Value) -> list[Value]:
@@ -114,10 +124,16 @@ def work(loops: Sequence[Loop], source: DType, result: DType) -> Work | None:
         return None
     target, across = targets.current(FLOAT32), loops[-1]
     block = _block(down, across, source, result, target)
-    columns = round_up(even_share(across.size, max(_ACROSS, _TASK // down.size)), block.across)
-    rows = round_up(even_share(down.size, _TASK // columns), block.down)
+    # The inner loop walks one array in order, and leaps through the other. Leaps of a high power of two would crowd
+    # into a few sets of the cache.
+    x_leap, out_leap = (stride & -stride for stride in (across.strides[_X], down.strides[_OUT]))
+    down_first = block.kind == "squares" and x_leap > max(out_leap, _HARMLESS_LEAP)
+    (inner, inner_step), (outer, outer_step) = [(across, block.across), (down, block.down)][:: -1 if down_first else 1]
+    length = round_up(even_share(inner.size, max(_LEAPS, _TASK // outer.size)), inner_step)
+    passes = round_up(even_share(outer.size, _TASK // length), outer_step)
+    rows, columns = (length, passes) if down_first else (passes, length)
     others = [loop for loop in reversed(loops[:-1]) if loop is not down]
     planes = tiles.filling(others[:1], _TASK // (rows * columns))
     levels = tiles.padded([Level(down, rows), Level(across, columns), *planes, *map(Level, others[1:])], 4)
-    kernel = Transposing(target, source, result, block, len(levels))
+    kernel = Transposing(target, source, result, block, down_first, len(levels))
     return Work(kernel, tiles.task_count(levels), tiles.arguments(levels), {})
