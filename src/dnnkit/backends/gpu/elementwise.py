@@ -66,13 +66,21 @@ def program(
         "grid": grid,
         "rows": nest.nest_of(rows, cells // width, vector, grid),
         "columns": nest.nest_of(columns, width, vector, grid),
-        "inputs": tuple(sources),
+        "inputs": tuple(_keeping_vectors(source, grid) for source in sources),
         "out": target,
         "blend": blend,
         "numbers": numbers,
         "FUNCTION": function,
     }
     return Program(kernel=_elementwise, arguments=arguments, count=count, warps=tiling.warps)
+
+
+def _keeping_vectors(source: Matrix, grid: Grid) -> Matrix:
+    """For a run that repeats. Triton would fold a constant step of 0 away, and with it the promise of vectors."""
+    first, *rest = source.column_steps
+    if source.vector == 1 or source.down or not rest or first != 0:
+        return source
+    return source._replace(column_steps=(grid.integer(0, source.vector), *rest))
 
 
 def _rows_and_columns(loops: list[Loop]) -> tuple[list[Loop], list[Loop]]:

@@ -90,17 +90,17 @@ def _resample(
 ) -> None:
     program, across = begin(grid), tl.cdiv(columns.count, columns.TILE)
     row, column = nest.steps_of(rows, program // across), nest.steps_of(columns, program % across)
-    live_rows, live_columns = (row < rows.count)[:, None], (column < columns.count)[None, :]
+    live_rows, live_columns = row < rows.count, column < columns.count
     if GATHERS:
         listed = live_columns
-        index_at = nest.offsets_along(index_steps, columns, column)[None, :]
-        weight_at = nest.offsets_along(weight_steps, columns, column)[None, :]
+        index_at = nest.offsets_along(index_steps, columns, column)
+        weight_at = nest.offsets_along(weight_steps, columns, column)
     else:
         listed = live_rows
-        index_at = nest.offsets_along(index_steps, rows, row)[:, None]
-        weight_at = nest.offsets_along(weight_steps, rows, row)[:, None]
+        index_at = nest.offsets_along(index_steps, rows, row)
+        weight_at = nest.offsets_along(weight_steps, rows, row)
 
-    offsets, live = nest.offsets_of(x, rows, columns, row, column), live_rows & live_columns
+    offsets, live = nest.offsets_of(x, rows, columns, row, column), live_rows[:, None] & live_columns[None, :]
     if weights is None:
         result = _taken(x, offsets, live, tl.load(indices + index_at, mask=listed, other=0), size, step, GATHERS)
     else:
@@ -108,7 +108,7 @@ def _resample(
         for tap in range(taps):
             index = tl.load(indices + index_at + tap * index_tap_step, mask=listed, other=0)
             weight = tl.load(weights + weight_at + tap * weight_tap_step, mask=listed, other=0)
-            result += weight * widened(_taken(x, offsets, live, index, size, step, GATHERS))
+            result += _spread(weight, GATHERS) * widened(_taken(x, offsets, live, index, size, step, GATHERS))
     nest.store(out, nest.offsets_of(out, rows, columns, row, column), result, live)
 
 
@@ -123,5 +123,11 @@ def _taken(
     GATHERS: tl.constexpr,
 ) -> tl.tensor:
     within = tl.minimum(tl.maximum(tl.where(index < 0, index + size, index), 0), size - 1).to(size.dtype)
-    offsets += within * step
+    offsets += _spread(within * step, GATHERS)
     return load_singly(x.start + offsets, live, 0) if GATHERS else nest.load(x, offsets, live)
+
+
+@triton.jit
+def _spread(values: tl.tensor, GATHERS: tl.constexpr) -> tl.tensor:
+    """One for each output, over a tile. Loaded in two dimensions, each would be loaded again for every lane."""
+    return values[None, :] if GATHERS else values[:, None]
