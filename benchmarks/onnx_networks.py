@@ -1,8 +1,8 @@
 """Write ONNX networks to measure: python benchmarks/onnx_networks.py FOLDER [NAME ...]
 
-The `onnx` package ships its networks with constant weights, on which a wrong convolution would pass. They get random ones
-here. `trained` is microsoft/resnet-50, exported by PyTorch, and `trained-qdq` and `trained-qoperator` are that, quantized by
-ONNX Runtime on scikit-learn's two photographs.
+The `onnx` package ships its networks with constant weights, on which a wrong convolution would pass. They get random
+ones here. `trained` is microsoft/resnet-50, exported by PyTorch. `trained-qdq` and `trained-qoperator` are that,
+quantized by ONNX Runtime on scikit-learn's two photographs.
 """
 
 import math
@@ -44,7 +44,9 @@ def photographs():
     """Crops of them, as the trained model takes them."""
     from sklearn.datasets import load_sample_images
 
-    crops = [each[y : y + 224, x : x + 224] for each in load_sample_images().images for y in (0, 200) for x in (0, 200, 400)]
+    crops = [
+        each[y : y + 224, x : x + 224] for each in load_sample_images().images for y in (0, 200) for x in (0, 200, 400)
+    ]
     normalized = (np.array(crops) / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     return np.ascontiguousarray(normalized.transpose(0, 3, 1, 2)[:, None], np.float32)
 

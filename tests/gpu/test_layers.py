@@ -13,7 +13,6 @@ from dnnkit.core.arrays import to_numpy
 from dnnkit.dispatch.choose import survey
 from dnnkit.dispatch.primitive import PRIMITIVES, Primitive
 from tests import layer_cases, layer_pitfalls
-from tests.gpu.cross_compile import CARDS
 from tests.gpu.cross_compile_layers import CASES
 from tests.gpu.device import HAS_CARD, place
 from tests.gpu.subprocesses import TARGETS, run_module
@@ -76,6 +75,6 @@ class TestPitfalls(layer_pitfalls.Pitfalls):
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_kernels_compile(target):
     """The cards share the cases out, unless the run is thorough."""
-    names = FEW if THOROUGH else FEW[list(CARDS).index(target) :: len(CARDS)]
+    names = FEW if THOROUGH else FEW[TARGETS.index(target) :: len(TARGETS)]
     lines = run_module("tests.gpu.cross_compile_layers", target, *names).splitlines()
     assert {line.split()[0] for line in lines} == set(names)

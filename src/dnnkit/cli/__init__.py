@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import dnnkit
-from dnnkit.cli import cache, compare, info, profile, replay, replay_input, report, suites, tune
+from dnnkit.cli import cache, compare, info, models, profile, replay, replay_input, report, run, suites, tune
 from dnnkit.cli.layer_commands import UsageError
 from dnnkit.cli.running import BAD_INPUT, CHECK_FAILED
 from dnnkit.profiler.reports.terminal import Terminal
@@ -19,6 +19,7 @@ app.add_typer(profile.app, name="profile")
 app.add_typer(tune.app, name="tune")
 app.add_typer(cache.app, name="cache")
 app.command(context_settings=replay_input.CONTEXT)(replay.replay)
+app.command()(run.run)
 app.command()(report.report)
 app.command()(compare.compare)
 app.command()(suites.suites)
@@ -34,13 +35,15 @@ def dnnkit_command(
         print(f"dnnkit {dnnkit.__version__}")
         raise typer.Exit
     if context.invoked_subcommand is None:
-        context.fail("give a command: profile, replay, report, compare, tune, cache, suites or info; see --help")
+        context.fail("give a command: profile, replay, run, report, compare, tune, cache, suites or info; see --help")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    if arguments[:1] == ["tune"] and tune.takes_input(arguments[1:]):
+    if arguments[:1] in (["profile"], ["tune"]) and models.names_a_model(arguments[1:]):
+        arguments.insert(1, "model")
+    elif arguments[:1] == ["tune"] and tune.takes_input(arguments[1:]):
         arguments.insert(1, "replay")
     try:
         with warnings.catch_warnings():

@@ -128,7 +128,13 @@ def _profile_command() -> Any:
     return typer.main.get_command(layer_app("profile", "", jobs, _LineOptions))
 
 
-def _own_jobs(options: LayerOptions, words: Sequence[str]) -> Iterable[Job]:
+def layer_of(words: Sequence[str]) -> Layer:
+    """From the words after `dnnkit profile`."""
+    (job,) = _own_jobs(None, words)
+    return job.layers[0]
+
+
+def _own_jobs(options: LayerOptions | None, words: Sequence[str]) -> Iterable[Job]:
     """From the words after `dnnkit profile`. Of an option that stands twice, the later one holds."""
     overrides = {name: getattr(options, name.replace("-", "_"), None) for name in ("device", "batch-size", "against")}
     words = [*words, *(f"--{name}={value}" for name, value in overrides.items() if value and words)]

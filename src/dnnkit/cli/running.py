@@ -22,7 +22,7 @@ from dnnkit.profiler.reports.page import PageReport, check_writable
 from dnnkit.profiler.reports.progress import working_on
 from dnnkit.profiler.reports.records import CsvReport, JsonReport
 from dnnkit.profiler.reports.tables import ListReport, TableReport
-from dnnkit.profiler.rows import Run
+from dnnkit.profiler.rows import Row, Run
 from dnnkit.profiler.workload import Layer
 
 CHECK_FAILED, BAD_INPUT = 1, 2
@@ -108,7 +108,8 @@ class RunOptions(LayerOptions):
         return () if self.against is None or self.against == "all" else values.names(self.against)
 
 
-def run(title: str, layers: list[Layer], options: RunOptions) -> int:
+def run(title: str, layers: list[Layer], options: RunOptions, whole: Row | None = None) -> int:
+    """`whole` is the result of the model that the layers are from."""
     algorithms = values.names(options.algorithm)
     for layer in layers:
         check_algorithms(layer.workload, algorithms)
@@ -122,12 +123,16 @@ def run(title: str, layers: list[Layer], options: RunOptions) -> int:
 
     bench = open_bench(values.device(options.device))
     primitives = dict.fromkeys(layer.workload.primitive_name for layer in layers)
-    methods = {name: options.method(load_peers(options.against, options.device, name)) for name in primitives}
+    load = functools.partial(load_peers, options.against, options.device, if_it_has=whole is not None)
+    methods = {name: options.method(load(name)) for name in primitives}
     rivals = [peer for method in methods.values() for peer in method.peers]
-    this_run = describe_run(_subject(title, layers), algorithms, bench, rivals, timed=not options.no_time)
+    subject = whole.problem if whole else _subject(title, layers)
+    this_run = describe_run(subject, algorithms, bench, rivals, timed=not options.no_time)
     report = options.reports(this_run, options.tables(heading(this_run, rivals, cold=options.cold), layers))
-    failed = False
+    failed = bool(whole and whole.status == "failed")
     try:
+        if whole:
+            report.add([whole])
         for done, layer in enumerate(layers):
             with working_on(layer.name, done, len(layers)):
                 rows = measure(layer, bench, methods[layer.workload.primitive_name])
@@ -138,10 +143,14 @@ def run(title: str, layers: list[Layer], options: RunOptions) -> int:
     return int(failed)
 
 
-def load_peers(against: str | None, device_name: str, primitive: str) -> tuple[peers.Peer, ...]:
-    """Each that cannot run is left out with a warning."""
+def load_peers(
+    against: str | None, device_name: str, primitive: str, *, if_it_has: bool = False
+) -> tuple[peers.Peer, ...]:
+    """Each that cannot run is left out with a warning, or without one if `if_it_has` and it lacks the primitive."""
     loaded, device = [], values.device(device_name)
     for name in peers.having(primitive, device) if against == "all" else values.names(against) if against else ():
+        if if_it_has and name not in peers.having(primitive, device):
+            continue
         try:
             loaded.append(peers.load(name, primitive, device))
         except Unsupported as absence:

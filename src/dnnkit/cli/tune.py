@@ -1,21 +1,24 @@
-"""`dnnkit tune`: a subcommand for each primitive and for each suite, and one for what `dnnkit replay` reads."""
+"""`dnnkit tune`: a subcommand for each primitive and suite, for what `dnnkit replay` reads, and for an ONNX model."""
 
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
-from dnnkit.cli import replay_input, values
+from dnnkit.cli import models, replay_input, values
 from dnnkit.cli.layer_commands import layer_app, with_groups
+from dnnkit.cli.models import ArraysArgument, ModelArgument, ShapeOption
 from dnnkit.cli.replay_input import Complaints, DeviceOption, DriverOption, InputsArgument, MatchOption
 from dnnkit.cli.running import BAD_INPUT, LayerOptions, run_option
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.dispatch.find import subject_of
 from dnnkit.dispatch.tuning import location, store
+from dnnkit.dispatch.tuning.document import key_of
 from dnnkit.profiler.benches import Bench, open_bench
 from dnnkit.profiler.reports.progress import working_on
 from dnnkit.profiler.reports.terminal import Terminal
 from dnnkit.profiler.reports.tuning_table import print_winners
-from dnnkit.profiler.tuning import Tuned, tune
+from dnnkit.profiler.tuning import Tuned, tune, tune_call
 from dnnkit.profiler.workload import Layer
 from dnnkit.replay.job import Refusal, Remark
 
@@ -31,6 +34,9 @@ class TuneOptions(LayerOptions):
         if self.seconds is not None and not self.seconds > 0:
             raise InvalidArgument(f"--seconds must be positive, got {self.seconds}")
 
+    def tune(self, layer: Layer, bench: Bench) -> Tuned:
+        return tune(layer, bench, self.algorithm, self.seconds, keep=not self.dry_run)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReplayOptions(TuneOptions):
@@ -41,7 +47,8 @@ def _run(title: str, layers: list[Layer], options: TuneOptions) -> int:
     for layer in layers:
         layer.workload.primitive.algorithm_named(options.algorithm)
         layer.command_line()  # which checks every problem before anything is written
-    return _tune_each(title, layers, open_bench(values.device(options.device)), options, tune)
+    bench = open_bench(values.device(options.device))
+    return _tune_each(title, [each.name for each in layers], bench, options, lambda i: options.tune(layers[i], bench))
 
 
 @with_groups
@@ -58,17 +65,40 @@ def replay(
             else:
                 sources[part] = tally.source
     benches = {device: open_bench(device) for device in {layer.workload.problem.out.device for layer in sources}}
+    layers = list(sources)
 
-    def tune_or_complain(layer: Layer, bench: Bench, *arguments: Any, keep: bool) -> Tuned | None:
+    def tune_or_complain(index: int) -> Tuned | None:
         try:
-            return tune(layer, benches[layer.workload.problem.out.device], *arguments, keep=keep)
+            return options.tune(layer := layers[index], benches[layer.workload.problem.out.device])
         except (InvalidArgument, MemoryError) as error:
             complaints(Remark(str(error) or "out of memory", source=sources[layer]))
             return None
 
     bench = next(iter(benches.values()), None)
-    status = _tune_each("replay", list(sources), bench, options, tune_or_complain) if bench else 0
+    status = _tune_each("replay", [layer.name for layer in layers], bench, options, tune_or_complain) if bench else 0
     return BAD_INPUT if complaints.errors else status
+
+
+@with_groups
+def model(
+    path: ModelArgument, inputs: ArraysArgument = None, *, shape: ShapeOption = None, options: TuneOptions
+) -> int:
+    """Every call of an ONNX model, with the layouts that it has there. The word model may be left out."""
+    if options.arrays or options.fill or options.algorithm != "auto":
+        raise InvalidArgument("a model has layers of many kinds, so it takes no --arrays, --fill or --algorithm")
+    opened = models.open_model(path, inputs, shape, options.device, options.batch_size)
+    calls = opened.distinct_calls(
+        lambda call: key_of(subject_of(call.function, call.arguments, call.keywords)[0].entry())
+    )
+    names = [call.node.name for call, _ in calls]
+
+    def tune_one(index: int) -> Tuned:
+        call, count = calls[index]
+        facts: dict[str, Any] = {"primitive": call.function.__name__, "problem": call.problem.command_line()}
+        row = Tuned(**facts, name=names[index], repeats=count, status="passed")
+        return tune_call(row, call.function, call.arguments, call.keywords, options.seconds, keep=not options.dry_run)
+
+    return _tune_each(str(path), names, open_bench(values.device(options.device)), options, tune_one)
 
 
 def takes_input(arguments: Sequence[str]) -> bool:
@@ -79,15 +109,15 @@ def takes_input(arguments: Sequence[str]) -> bool:
 
 
 def _tune_each(
-    title: str, layers: list[Layer], bench: Bench, options: TuneOptions, tuner: Callable[..., Tuned | None]
+    title: str, names: list[str], bench: Bench, options: TuneOptions, tuner: Callable[[int], Tuned | None]
 ) -> int:
     rows: list[Tuned] = []
     if not options.dry_run:
         store.add([])  # A store that cannot take the winners says so before they are searched for.
     try:
-        for done, layer in enumerate(layers):
-            with working_on(layer.name, done, len(layers)):
-                row = tuner(layer, bench, options.algorithm, options.seconds, keep=not options.dry_run)
+        for done, name in enumerate(names):
+            with working_on(name, done, len(names)):
+                row = tuner(done)
             rows += [row] if row else []
             if row and options.as_json:
                 print(json.dumps(asdict(row), allow_nan=False), flush=True)
@@ -108,3 +138,4 @@ app = layer_app(
     TuneOptions,
 )
 app.command(context_settings=replay_input.CONTEXT, rich_help_panel="Files")(replay)
+app.command(rich_help_panel="Files")(model)

@@ -34,7 +34,7 @@ class PreparedModel(BackendRep):
         if all(each.is_fixed for each in self.inputs):
             self._compile_ahead()
 
-    def run(self, inputs: Any) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+    def run(self, inputs: Any) -> tuple[np.ndarray, ...]:
         """Takes a dict by name, a list in the order of `self.inputs`, or one array. The result takes names too."""
         arrays = self._checked(inputs)
         return self._results(*self._program(arrays).run(arrays))
@@ -47,10 +47,12 @@ class PreparedModel(BackendRep):
         if not isinstance(inputs, Mapping):
             given = inputs if isinstance(inputs, list | tuple) else [inputs]
             if len(given) != len(names):
-                raise InvalidArgument(f"the model's inputs are {names}, but {len(given)} arrays were given")
+                raise InvalidArgument(f"the model's inputs are {_listed(names)}, but {len(given)} arrays were given")
             inputs = dict(zip(names, given))
         if inputs.keys() != set(names):
-            raise InvalidArgument(f"the model's inputs are {names}, but {list(inputs)} were given")
+            strange, missing = [name for name in inputs if name not in names], [n for n in names if n not in inputs]
+            fault = f"there is no input {strange[0]!r}" if strange else f"the input {missing[0]!r} is missing"
+            raise InvalidArgument(f"{fault}; the model's inputs are {_listed(names)}")
         arrays = {name: to_numpy(inputs[name]) for name in names}
         for signature, array in zip(self.inputs, arrays.values()):
             if array.dtype != signature.dtype:
@@ -89,4 +91,9 @@ class PreparedModel(BackendRep):
         except NeedsValues as need:
             self._learn(need, arrays)
         else:
-            program.give_back(program.borrow())
+            with program.instance():
+                pass
+
+
+def _listed(names: list[str]) -> str:
+    return (", ".join(map(repr, names[:8])) or "none") + f" and {len(names) - 8} more" * (len(names) > 8)

@@ -7,6 +7,7 @@ from typing import Literal
 FORMAT = 1  # A new field with a default leaves it alone; a change to what a field means raises it.
 
 Status = Literal["passed", "failed", "unsupported", "listed"]
+WHOLE_MODEL = "model"  # in place of a primitive, in the row that times all of a model's layers together
 PHASES = ("im2col", "packing", "kernel", "postprocessing")
 
 

@@ -41,7 +41,6 @@ def tune(layer: Layer, bench: Bench, algorithm: str, seconds: float | None, *, k
     workload = layer.workload
     arguments = workload.arguments(Trial(workload, bench, layer.arrangement).arrays)
     arguments |= workload.options | workload.parameters
-    subject, name = subject_of(workload.primitive.function, (), arguments | {"algorithm": algorithm})
     row = Tuned(
         primitive=workload.primitive_name,
         problem=layer.command_line(),
@@ -49,6 +48,20 @@ def tune(layer: Layer, bench: Bench, algorithm: str, seconds: float | None, *, k
         repeats=layer.repeats,
         status="passed",
     )
+    return tune_call(row, workload.primitive.function, (), arguments | {"algorithm": algorithm}, seconds, keep=keep)
+
+
+def tune_call(
+    row: Tuned,
+    function: Any,
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+    seconds: float | None,
+    *,
+    keep: bool,
+) -> Tuned:
+    """It fills in `row`."""
+    subject, name = subject_of(function, arguments, keywords)
     start = time.perf_counter()
     try:
         findings = search(subject, name, seconds)
@@ -71,7 +84,7 @@ def tune(layer: Layer, bench: Bench, algorithm: str, seconds: float | None, *, k
         row.model_ratio = model.seconds / winner.seconds if model.seconds and winner.seconds else None
         if keep:
             store.add([entry_for(subject, winner)])
-            workload.primitive.runners.clear()
+            subject.primitive.runners.clear()
     return row
 
 

@@ -84,7 +84,7 @@ def _through_floats(name: str, b: Builder, *inputs: Value, channels_last: int = 
     *operands, scale, zero_point = inputs if len(inputs) % 3 == 2 else (*inputs, None)
     reals = [quantization.dequantize(b, *operands[start : start + 3]) for start in range(0, len(operands), 3)]
     y = OPERATORS[name](b, *(values.moved(each, -1, 1) if channels_last else each for each in reals), **attributes)
-    zero_point = np.zeros((), operands[0].dtype) if zero_point is None else zero_point
+    zero_point = np.zeros((), inputs[0].dtype) if zero_point is None else zero_point
     return quantization.quantize(b, values.moved(y, 1, -1) if channels_last else y, scale, zero_point)
 
 

@@ -25,8 +25,8 @@ def average_pool(
     b: Builder, x: Value, *, kernel_shape: Sizes, ceil_mode: int = 0, count_include_pad: int = 0, **window: Any
 ) -> Value:
     options = _sliding(x, kernel_shape, ceil_mode, window)
-    # Under ceil_mode, ONNX's reference counts what hangs past the padding, and PyTorch does not. An average that PyTorch
-    # could have exported has no dilation, so that decides.
+    # Under ceil_mode, ONNX's reference counts what hangs past the padding, and PyTorch does not. An average that
+    # PyTorch could have exported has no dilation, so that decides.
     if count_include_pad and options["ceil_mode"] and max(options["dilation"]) > 1:
         padding = []
         for axis in parse_axes(x.shape[2:], *(options[name] for name in ("window", "stride", "padding", "dilation"))):
@@ -60,7 +60,7 @@ def reduce(b: Builder, pool: Callable[..., Any], x: Value, axes: Sequence[int]) 
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     if 0 in image:
         return values.broadcast(b, np.array(np.nan).astype(x.dtype), shape)
-    as_image = (math.prod(outer[:-1]), outer[-1], math.prod(image[:-2]), *image[-2:])
+    as_image = (math.prod(outer[:-1]), outer[-1], *(image if 0 < len(image) <= 3 else [math.prod(image)]))
     return values.reshape(b, b.call(pool, values.reshape(b, x.transpose([*kept, *axes]), as_image)), shape)
 
 

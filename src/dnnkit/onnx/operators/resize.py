@@ -15,7 +15,7 @@ from dnnkit.onnx.elements import is_floating, wide
 from dnnkit.onnx.operators.registry import operator
 from dnnkit.ops.resample.api import resample
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -30,7 +30,7 @@ class _Axis:
     size: int
     output: int
     scale: float
-    region: tuple[float, float]
+    region: Any  # its start and its end, as shares of the axis
 
     def coordinates(self, transformation: str) -> np.ndarray:
         """Where each cell of the result lies in the input."""

@@ -1,7 +1,8 @@
 """A graph's steps for inputs of given shapes, and the instances that run them."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,20 +41,23 @@ class Program:
         for name, size in self._index_limits:
             with blaming(f"the input {name!r}"):
                 check_indices(inputs[name], size)
-        instance = self.borrow()
-        try:
+        with self.instance() as instance:
             return instance.run(inputs)
-        finally:
-            self.give_back(instance)
 
-    def borrow(self) -> "Instance":
+    def reference(self, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """The outputs, by the primitives' NumPy definitions."""
+        return Instance(self, "reference").run(inputs)
+
+    @contextmanager
+    def instance(self) -> Iterator["Instance"]:
+        instance = None
+        with suppress(IndexError):
+            instance = self._idle.pop()
+        instance = instance or Instance(self)
         try:
-            return self._idle.pop()
-        except IndexError:
-            return Instance(self)
-
-    def give_back(self, instance: "Instance") -> None:
-        self._idle.append(instance)
+            yield instance
+        finally:
+            self._idle.append(instance)
 
 
 class Call(NamedTuple):
@@ -70,7 +74,7 @@ class Call(NamedTuple):
 class Instance:
     """An arena, with every kernel chosen, compiled and bound to its addresses. It serves one caller at a time."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, algorithm: str = "auto") -> None:
         device = self._device = program.device
         try:
             memory = device.arena(program.arena_bytes)
@@ -83,7 +87,7 @@ class Instance:
 
         self._inputs = {name: real(tensor) for name, tensor in program.inputs.items()}
         self._outputs = [real(each) if isinstance(each, Tensor) else each for each in program.outputs]
-        self.calls = [_bound(step, real) for step in program.steps]
+        self.calls = [_bound(step, real, algorithm) for step in program.steps]
         self._runs = [call.run for call in self.calls]
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
@@ -107,8 +111,9 @@ def _contiguous(builder: Builder, name: str, value: Any) -> Any:
     return value if value.viewed_as((value.size,)) and value.owner.size == value.size else builder.copied(value)
 
 
-def _bound(step: Step, real: Callable[[Any], Any]) -> Call:
+def _bound(step: Step, real: Callable[[Any], Any], algorithm: str) -> Call:
     arguments, keywords, others = replaced((step.arguments, step.keywords, step.others), Tensor | np.ndarray, real)
+    keywords["algorithm"] = algorithm
     with blaming(step.node):
         if isinstance(step.keywords.get("lengths"), Tensor):  # Planning reads them, before any run has written them.
             keywords["lengths"][...] = 0

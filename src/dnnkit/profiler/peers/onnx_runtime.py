@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
+from typing import Any
 
 from dnnkit.backends.cpu import threads
 from dnnkit.profiler.peers import ONNX_OPERATORS
@@ -22,13 +23,19 @@ FATAL_ONLY = 4
 _GRAPHS: dict[str, Callable[..., Graph]] = {"matmul": matmul_graph, "rnn": rnn_graph}
 
 
-def optimized(workload: Workload, arrays: Arrays) -> Contender:
-    """Every graph optimization, and inputs and outputs bound ahead, so that a call copies and allocates nothing."""
-    graph = _GRAPHS.get(workload.primitive_name, graph_of)(workload, arrays)
+def session_of(model: bytes | str, **entries: str) -> Any:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = threads.count(), FATAL_ONLY
-    session = onnxruntime.InferenceSession(graph.serialized(), options, providers=["CPUExecutionProvider"])
+    for name, value in entries.items():
+        options.add_session_config_entry(f"session.{name}", value)
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def optimized(workload: Workload, arrays: Arrays) -> Contender:
+    """Every graph optimization, and inputs and outputs bound ahead, so that a call copies and allocates nothing."""
+    graph = _GRAPHS.get(workload.primitive_name, graph_of)(workload, arrays)
+    session = session_of(graph.serialized())
     binding = session.io_binding()
     for bind, named in ((binding.bind_input, graph.inputs), (binding.bind_output, graph.outputs)):
         for name, array in named.items():

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from dnnkit.profiler.reports.terminal import Column, Terminal
-from dnnkit.profiler.rows import Row, peer_seconds
+from dnnkit.profiler.rows import WHOLE_MODEL, Row, peer_seconds
 from dnnkit.profiler.summary import summarise
 
 STATUS_STYLES = {"failed": "bold red", "unsupported": "yellow"}
@@ -16,21 +16,29 @@ class TableReport:
         self._heading, self._terminal = heading, Terminal()
         self._rows: list[Row] = []
         self._layers: list[list[Row]] = []
+        self._models: list[Row] = []
 
     def add(self, rows: list[Row]) -> None:
-        self._rows += rows
-        self._layers.append(rows)
+        if rows and rows[0].primitive == WHOLE_MODEL:
+            self._models += rows
+        else:
+            self._rows += rows
+            self._layers.append(rows)
 
     def finish(self) -> None:
-        if not self._rows:
+        if not (self._rows or self._models):
             return
         for line in self._heading:
             self._terminal.line(line, "bold")
-        self._print_ceilings()
-        self._print_algorithms()
-        self._print_race()
-        self._print_summary()
-        self._print_faults(self._rows)
+        if self._rows:
+            self._print_ceilings()
+            self._print_algorithms()
+            self._print_race()
+            self._print_summary()
+        for row in self._models:
+            self._terminal.line()
+            self._terminal.line(whole_model(row), STATUS_STYLES.get(row.status, "bold"))
+        self._print_faults([*self._rows, *self._models])
 
     @property
     def _units(self) -> list[str | None]:
@@ -187,6 +195,13 @@ class ListReport:
                 Column("problem", [row.problem + _remark(row) for row in self._rows], numeric=False),
             ]
         )
+
+
+def whole_model(row: Row) -> str:
+    ours = f"{row.seconds * 1e3:,.3f} ms" if row.seconds else row.status
+    times = {peer.peer: peer_seconds(row, peer.peer) for peer in row.peers}
+    theirs = "".join(f", {peer} {seconds * 1e3:,.3f} ms" for peer, seconds in times.items() if seconds)
+    return f"The whole model: dnnkit {ours}{theirs}" + (f"; {row.ratio:.2f}x the fastest peer" if row.ratio else "")
 
 
 def _remark(row: Row) -> str:

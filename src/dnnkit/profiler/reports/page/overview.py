@@ -60,6 +60,10 @@ def _rest(count: int, noun: str) -> Content:
 
 def _tiles(results: Results) -> Iterator[Markup]:
     yield _verdict(results)
+    for row in results.models:
+        if row.seconds:
+            lead = f"{spelling.ratio(row.ratio)} {row.peer}, the fastest peer" if row.ratio else row.variant
+            yield _tile("The whole model", spelling.duration(row.seconds), lead)
     if not results.leaders:
         if errors := [
             (row.error, row.name) for row in results.rows if row.status == "passed" and row.error is not None

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from dnnkit.profiler.rows import Row, Run, by_layer
+from dnnkit.profiler.rows import WHOLE_MODEL, Row, Run, by_layer
 from dnnkit.profiler.summary import fastest
 
 COLOURS = 8  # c0 to c7 in page.css
@@ -16,12 +16,14 @@ class Results:
     def __init__(self, rows: Sequence[Row]) -> None:
         # `best` is worked out again, since a saved file may have been filtered.
         self.rows = [replace(row, best=False, seconds=row.seconds if row.status == "passed" else None) for row in rows]
-        self.layers = by_layer(self.rows)
+        self.models = [row for row in self.rows if row.primitive == WHOLE_MODEL]
+        parts = [row for row in self.rows if row.primitive != WHOLE_MODEL]
+        self.layers = by_layer(parts)
         self.leaders = [leader for layer in self.layers if (leader := fastest(layer))]
         for leader in self.leaders:
             leader.best = True
-        self.timed = [row for row in self.rows if row.seconds]
-        self.has_rivals = len(self.rows) > len(self.layers)
+        self.timed = [row for row in parts if row.seconds]
+        self.has_rivals = len(parts) > len(self.layers)
 
         self._numbers = {id(row): number for number, row in enumerate(self.rows)}
         setups: dict[str, list[Row]] = {}
