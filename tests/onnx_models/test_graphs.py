@@ -15,7 +15,15 @@ from tests.onnx_models.common import agrees, assert_near, judged, model_of, norm
 
 IMAGE = {"x": normal(2, 8, 5, 6)}
 CONSTANTS = {
-    **{"w": (8, 8, 1, 1), "b": (8,), "c": (8, 1, 1), "row": (6,), "m": (6, 6), "up": (8, 4, 2, 2)},
+    **{
+        "w": (8, 8, 1, 1),
+        "b": (8,),
+        "c": (8, 1, 1),
+        "row": (6,),
+        "rim": [0, 0, 1, 0, 0, 0, 2, 3],
+        "m": (6, 6),
+        "up": (8, 4, 2, 2),
+    },
     **{"v": abs(normal(8)) + 0.5, "low": np.float32(0), "high": np.float32(6)},
 }
 
@@ -27,6 +35,7 @@ FUSED = {
     "a = Conv(x, w) g = HardSigmoid<alpha=0.16666667>(a) y = Mul(g, a)": "conv",
     "a = Conv(x, w) r = Relu(a) n = BatchNormalization(r, b, b, b, v) s = Div(n, c) y = Elu(s)": "conv batch_norm",
     "a = Conv(x, w) e = Conv(a, w) k = Concat<axis=1>(a, e) p = Relu(k) y = Concat<axis=1>(k, p)": "conv conv activate",
+    "p = Pad(x, rim, low) a = Conv<pads=[1, 0, 0, 1]>(p, w) y = Relu(a)": "conv",
     # What must not fuse, or must wait for its residual.
     "a = Conv(x, w) r = Relu(a) y = Add(a, r)": "conv activate arithmetic",
     "a = Conv(x, w) y = Add(a, a)": "conv arithmetic",

@@ -87,5 +87,5 @@ def blaming(subject: object) -> Iterator[None]:
         yield
     except Unsupported as error:
         raise Unsupported(f"{subject}: {error}") from None
-    except (ValueError, IndexError, TypeError, ArithmeticError) as error:
+    except (ValueError, IndexError, TypeError, AttributeError, ArithmeticError) as error:
         raise InvalidArgument(f"{subject}: {' '.join(str(error).split())}") from error

@@ -18,9 +18,10 @@ OPERATIONS = {
 
 
 def _folded_left(operation: str, b: Builder, *inputs: Value, activation: dk.Activation | None = None) -> Value:
-    if len(inputs) == 1:
-        return activate(b, inputs[0], activation)
-    return combine(b, operation, _folded_left(operation, b, *inputs[:-1]), inputs[-1], activation)
+    *others, last = inputs
+    if not others:
+        return activate(b, last, activation)
+    return combine(b, operation, functools.reduce(functools.partial(combine, b, operation), others), last, activation)
 
 
 OPERATORS.update({name: functools.partial(_folded_left, operation) for name, operation in OPERATIONS.items()})
@@ -58,4 +59,4 @@ def power(b: Builder, x: Value, exponent: Value) -> Value:
     if is_floating(x.dtype):
         return combine(b, "power", x, cast(b, exponent, x.dtype))
     real = combine(b, "power", cast(b, x, np.float64), cast(b, exponent, np.float64))
-    return cast(b, combine(b, "multiply", real, 1 + 2.0**-42), x.dtype)  # or 8.999... would be cut to 8
+    return cast(b, combine(b, "multiply", real, 1 + 2.0**-38), x.dtype)  # or 8.999... would be cut to 8

@@ -1,14 +1,17 @@
-"""Convolution, its transpose and Col2Im. The input `residual` and the attribute `activation` come from fusing."""
+"""Convolution, its transpose and Col2Im. `residual`, `zeros_around` and `activation` come from fusing."""
 
 import math
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 import dnnkit as dk
 from dnnkit.core.geometry import parse_axes
 from dnnkit.core.spec import channels_last_order
 from dnnkit.onnx import values
 from dnnkit.onnx.builder import Builder, Value
+from dnnkit.onnx.operators.movement import pad
 from dnnkit.onnx.operators.registry import operator
 from dnnkit.onnx.operators.windows import Sizes, geometry
 
@@ -24,11 +27,19 @@ def conv(
     w: Value,
     bias: Value = None,
     residual: Value = None,
+    zeros_around: Value = None,
     *,
     group: int = 1,
     activation: dk.Activation | None = None,
     **window: Any,
 ) -> Value:
+    if zeros_around is not None:
+        pairs = np.reshape(b.integers(zeros_around), (2, x.ndim))
+        if pairs[:, :2].any() or pairs.min() < 0 or window.get("auto_pad", "").startswith("SAME"):
+            x = pad(b, x, zeros_around)
+        else:
+            own = window.get("pads") if window.pop("auto_pad", "") != "VALID" else None
+            window["pads"] = (pairs[:, 2:].ravel() + (own or 0)).tolist()
     places = geometry(x.shape[2:], w.shape[2:], **window)
     shape = (x.shape[0], w.shape[0], *(axis.output for axis in parse_axes(x.shape[2:], w.shape[2:], **places)))
     if residual is not None and residual.shape != shape:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import dnnkit as dk
-from dnnkit.core.geometry import parse_axes
+from dnnkit.core.geometry import parse_axes, unfitted_axes
 from dnnkit.onnx import values
 from dnnkit.onnx.builder import Builder, Value
 from dnnkit.onnx.elements import is_floating, wide
@@ -17,7 +17,13 @@ from dnnkit.onnx.operators.windows import Sizes, geometry
 
 def _sliding(x: Value, kernel_shape: Sizes, ceil_mode: int, window: dict[str, Any]) -> dict[str, Any]:
     rounds_up = bool(ceil_mode) and window.get("auto_pad", "NOTSET") == "NOTSET"
-    return {"window": tuple(kernel_shape), "ceil_mode": rounds_up, **geometry(x.shape[2:], kernel_shape, **window)}
+    options = geometry(x.shape[2:], kernel_shape, **window)
+    taps, strides = list(kernel_shape), list(options["stride"])
+    for index, axis in enumerate(unfitted_axes(tuple(taps), **options)):
+        padded = x.shape[2 + index] + axis.before + axis.after
+        if rounds_up and 0 < axis.extent - padded < axis.stride:  # The one window hangs over, and ours must fit.
+            taps[index], strides[index] = (padded - 1) // axis.dilation + 1, padded
+    return options | {"window": tuple(taps), "stride": tuple(strides), "ceil_mode": rounds_up}
 
 
 @operator("AveragePool")

@@ -18,6 +18,7 @@ _KEEP_THE_RANK = ("BatchNormalization", "Concat", "MaxPool", "AveragePool", "Pad
 
 def fuse(graph: Graph) -> None:
     _name_gated_activations(graph)
+    _pad_within_convolutions(graph)
     graph.prune()
     _Fuser(graph).run()
     graph.prune()
@@ -40,6 +41,17 @@ def _name_gated_activations(graph: Graph) -> None:
                     node.operator, node.inputs = "Swish", [x]
                 elif (np.float32(found.alpha), found.beta) == (np.float32(1 / 6), 0.5):
                     node.operator, node.inputs = "HardSwish", [x]
+
+
+def _pad_within_convolutions(graph: Graph) -> None:
+    pads = {node.outputs[0]: node for node in graph.nodes if node.operator == "Pad"}
+    for node in graph.nodes:
+        if node.operator != "Conv" or not (pad := pads.get(node.inputs[0])) or pad.input(3):
+            continue
+        value = graph.constants.get(pad.input(2), 1) if pad.input(2) else pad.attributes.get("value", 0)
+        if pad.attributes.get("mode", "constant") == "constant" and not np.any(value):
+            node.inputs[0] = pad.inputs[0]
+            node.set_input(4, pad.input(1) or graph.add_constant(np.array(pad.attributes["pads"], np.int64)))
 
 
 class _Fuser:
