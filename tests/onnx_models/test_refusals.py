@@ -54,7 +54,6 @@ def test_every_unsupported_operator_is_named_with_its_node():
             "over the limit",
         ),
         ("s = Constant<value_ints=[30000, 1]>() a = ConstantOfShape(s) t = Transpose(a) y = MatMul(a, t)", "over the"),
-        ("u = Constant<value_ints=[1000000, 1000000, 1, 1, 1, 1]>() y = Expand(x, u)", "the model needs 128,"),
     ],
 )
 def test_an_invalid_graph_gets_one_line_and_allocates_nothing(body, cause):
@@ -64,6 +63,11 @@ def test_an_invalid_graph_gets_one_line_and_allocates_nothing(body, cause):
         assert tracemalloc.get_traced_memory()[1] < 20e6
     finally:
         tracemalloc.stop()
+
+
+def test_a_result_beyond_any_memory():
+    model = model_of("y = Expand(x, shape)", IMAGE, shape=[10**7, 10**7, 1, 1, 1, 1])
+    assert "the model needs 12,800," in refusal(dk.InvalidArgument, prepare, model)
 
 
 def test_many_constants_are_limited_together(monkeypatch):

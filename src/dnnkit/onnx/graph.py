@@ -86,6 +86,6 @@ def blaming(subject: object) -> Iterator[None]:
     try:
         yield
     except Unsupported as error:
-        raise Unsupported(f"{subject}: {error}") from None
+        raise Unsupported(" ".join(f"{subject}: {error}".splitlines())) from None
     except (ValueError, IndexError, TypeError, AttributeError, ArithmeticError) as error:
-        raise InvalidArgument(f"{subject}: {' '.join(str(error).split())}") from error
+        raise InvalidArgument(" ".join(f"{subject}: {error}".splitlines())) from error

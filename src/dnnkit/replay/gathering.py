@@ -77,7 +77,12 @@ class Gatherer:
     def _read_commands(self, name: str, lines: Iterator[Line], path: Path | None) -> None:
         others: Counter[str] = Counter()
         first_other, has_commands = 0, False
-        for number, line in lines:
+        plain: dict[str, list[Tally]] = {}  # Most of a log repeats a line that was one call, and needed no remark.
+        for number, whole in lines:
+            if tallies := plain.get(line := whole):
+                for tally in tallies:
+                    tally.calls += 1
+                continue
             if not (line := line.lstrip()) or line.startswith(COMMENTS):
                 continue
             if (found := commands.program_in(line)) is None:
@@ -94,6 +99,11 @@ class Gatherer:
             has_commands = True
             outcome = [Remark(str(outcome))] if isinstance(outcome, UnknownCommand) else outcome
             self._count(outcome, source, calls=not command.is_search)
+            tallies = [each for each in outcome if isinstance(each, Tally)]
+            is_alone = len(whole) < 1000 and not line.rstrip().endswith("\\") and "\x1b" not in line
+            has_room = len(plain) < SPARE_COMMANDS + 2 * len(self._tallies)
+            if has_room and is_alone and len(tallies) == len(outcome) and not command.is_search:
+                plain[whole] = tallies
         if not has_commands:
             raise InvalidArgument(
                 "it holds no command of ckProfiler, MIOpenDriver, benchdnn or dnnkit that is known here"

@@ -1,6 +1,7 @@
 """Where a model's arrays lie."""
 
 import re
+import sys
 import weakref
 from typing import Any
 
@@ -42,7 +43,10 @@ class Card(Host):
         self._placed: dict[int, Any] = {}  # so that the programs for all shapes share a constant
 
     def arena(self, size: int) -> Any:
-        return self._empty([size], np.dtype(np.uint8))
+        try:
+            return self._empty([size], np.dtype(np.uint8))
+        except sys.modules["torch"].OutOfMemoryError:
+            raise MemoryError from None
 
     def view(self, arena: Any, start: int, tensor: Tensor) -> Any:
         offset, strides = tensor.layout
