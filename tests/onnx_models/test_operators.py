@@ -62,6 +62,12 @@ def test_forms_of_an_operator(opset, body):
     agrees(model_of(body, inputs, opset=opset, w=(4, 2, 3, 2), m=(3, 4), b=(4,), **scales), inputs)
 
 
+def test_an_old_batch_norm_trains_if_it_has_further_outputs():
+    x, body = IMAGE["x"], "y, a, b, c, d = BatchNormalization(x, ones, ones, ones, ones)"
+    expected = (x - x.mean((0, 2, 3), keepdims=True)) / np.sqrt(x.var((0, 2, 3), keepdims=True) + 1e-5) + 1
+    assert_near(dnnkit.onnx.run_model(model_of(body, IMAGE, opset=9, ones=np.ones(4, np.float32)), x), [expected])
+
+
 def test_an_exporters_arithmetic_on_shapes():
     body = """s = Shape(x) n = ReduceProd(s) half = Div(n, two) odd = Mod(half, two) is = Equal(odd, two)
         rows = Where(is, half, two) last = Neg(one) new = Concat<axis=0>(rows, last) r = Reshape(x, new)

@@ -39,6 +39,8 @@ def read(model: Any) -> Graph:
             with blaming(node):
                 _check_schema(nodes[node], opsets, proto.ir_version)
                 node.attributes = {each.name: _attribute(each, path) for each in nodes[node].attribute}
+            if node.operator == "BatchNormalization" and any(nodes[node].output[1:]):
+                node.attributes["training_mode"] = 1  # Before opset 14 only its outputs show that, used or not.
         for name, tensor in graph.constants.items():
             with blaming(f"the initializer {name!r}"):
                 graph.constants[name] = array_of(tensor, path)

@@ -27,10 +27,10 @@ def batch_norm(
     spatial: int = 1,
     activation: dk.Activation | None = None,
 ) -> list[Value]:
-    """Before opset 14 the further outputs show that it trains. A `spatial` of 0 shows in the parameters' shapes."""
+    """A `spatial` of 0 shows in the parameters' shapes."""
     scale, shift, *statistics = (cast(b, each, wide(x.dtype)) for each in given)
     image, running = x if x.ndim > 1 else values.reshape(b, x, (x.size, 1)), []
-    if training_mode or any(b.node.outputs[1:]):
+    if training_mode:
         old, statistics = statistics, _statistics(b, cast(b, image, wide(x.dtype)))
         for before, batch, like in zip(old, statistics, given[2:]):
             parts = combine(b, "multiply", before, momentum), combine(b, "multiply", batch, 1 - momentum)
