@@ -8,9 +8,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=2000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
-# The tests neither read nor fill the user's code cache.
-_cache = tempfile.TemporaryDirectory(prefix="dnnkit-tests-")
-os.environ["DNNKIT_CACHE_DIR"] = _cache.name
+# The tests neither read nor fill the user's code cache. The workers share theirs, so that a kernel compiles once.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="dnnkit-tests-")
+    os.environ["DNNKIT_CACHE_DIR"] = _cache.name
 
 
 def pytest_collection_modifyitems(items):

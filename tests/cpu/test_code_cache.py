@@ -73,7 +73,7 @@ def test_entries_are_private_and_one_that_others_can_write_is_not_trusted(cache)
 
 
 def test_nothing_is_written_once_the_source_has_changed(cache, monkeypatch):
-    monkeypatch.setattr(code_cache, "_generators_digest", lambda: b"upgraded")
+    monkeypatch.setitem(code_cache._STAMPS, max(code_cache._STAMPS), (0, 0))
     code_cache.write("kernel", b"some code")
     assert not cache.exists()
 

@@ -12,7 +12,7 @@ from tests import activation_cases
 from tests.batch_norm_cases import ALGORITHMS, CASES, FUSED, LARGE, LAYOUTS, PLANAR, check, random_cases
 from tests.batch_norm_pitfalls import Pitfalls, each_algorithm
 from tests.gpu.device import DEVICE, HAS_CARD, needs_card
-from tests.gpu.subprocesses import TARGETS, run_module
+from tests.gpu.subprocesses import TARGETS, THOROUGH, run_module
 from tests.gpu.test_im2col import place
 
 pytestmark = pytest.mark.gpu
@@ -23,7 +23,7 @@ class TestPitfalls(Pitfalls):
 
 
 @each_algorithm
-@pytest.mark.parametrize("name", CASES | LARGE)
+@pytest.mark.parametrize("name", CASES | LARGE if HAS_CARD or THOROUGH else [*CASES, "many_short_runs"])
 def test_named_cases(name, algorithm):
     check((CASES | LARGE)[name], algorithm, place, to_numpy)
 

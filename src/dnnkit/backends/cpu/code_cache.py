@@ -38,7 +38,7 @@ def write(description: str, payload: bytes) -> None:
 
     key, where = _key(description), folder()
     with contextlib.suppress(OSError):
-        if _generators_digest() != _AS_IMPORTED:
+        if any(_stamp(os.stat(path)) != stamp for path, stamp in _STAMPS.items()):
             return  # the source changed under this process, so its code may be of either version
         os.makedirs(where, mode=0o700, exist_ok=True)
         handle, unfinished = tempfile.mkstemp(_SUFFIX, dir=where)
@@ -57,8 +57,7 @@ def entries() -> list[os.DirEntry[str]]:
 
 
 def _trim() -> None:
-    found = entries()
-    if len(found) > MOST_ENTRIES:
+    if len(os.listdir(folder())) > MOST_ENTRIES and len(found := entries()) > MOST_ENTRIES:
         found.sort(key=lambda entry: entry.stat().st_mtime)
         for entry in found[: len(found) - MOST_ENTRIES * 3 // 4]:
             os.remove(entry)
@@ -72,17 +71,22 @@ def _key(description: str) -> bytes:
     return _digest(_AS_IMPORTED + description.encode())
 
 
-def _generators_digest() -> bytes:
-    """Of the source that generates kernels, so that neither an upgrade nor an edit meets stale code."""
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_mtime_ns, status.st_size
+
+
+def _read_generators() -> tuple[bytes, dict[str, tuple[int, int]]]:
+    """The digest of the source that generates kernels, so that no upgrade or edit meets stale code, and its stamps."""
     package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-    digest = hashlib.sha256()
+    digest, stamps = hashlib.sha256(), {}
     for layer in ("core", "backends", "ops"):
         for parent, folders, names in os.walk(os.path.join(package, layer)):
             folders[:] = sorted(set(folders) - {"__pycache__", "gpu"})
             for name in sorted(name for name in names if name.endswith(".py")):
-                with open(os.path.join(parent, name), "rb") as file:
+                with open(path := os.path.join(parent, name), "rb") as file:
+                    stamps[path] = _stamp(os.fstat(file.fileno()))
                     digest.update(file.read())
-    return digest.digest()
+    return digest.digest(), stamps
 
 
-_AS_IMPORTED = _generators_digest()
+_AS_IMPORTED, _STAMPS = _read_generators()
