@@ -8,6 +8,7 @@ compiled sides with mode="reduce-overhead". In inference, Inductor has freezing 
 import argparse
 import itertools
 import multiprocessing
+import os
 import statistics
 import time
 import traceback
@@ -110,6 +111,8 @@ def compile_block(options, name, place):
 
 
 def main(options):
+    # Otherwise Inductor gives Triton a cache of its own, without what `compile_block` compiles.
+    os.environ.setdefault("TRITON_CACHE_DIR", os.path.expanduser("~/.triton/cache"))
     context, pipes = multiprocessing.get_context("spawn"), {}
     for key in itertools.product(options.networks, options.sides):
         pipes[key], other_end = context.Pipe()

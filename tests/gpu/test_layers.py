@@ -7,14 +7,17 @@ import os
 from unittest import mock
 
 import pytest
+import torch
 
+import dnnkit as dk
 from dnnkit.core import settings as dnnkit_settings
 from dnnkit.core.arrays import to_numpy
 from dnnkit.dispatch.choose import survey
 from dnnkit.dispatch.primitive import PRIMITIVES, Primitive
 from tests import layer_cases, layer_pitfalls
+from tests.gpu import device
 from tests.gpu.cross_compile_layers import CASES
-from tests.gpu.device import HAS_CARD, place
+from tests.gpu.device import DEVICE, HAS_CARD, place, run_offer
 from tests.gpu.subprocesses import TARGETS, run_module
 
 pytestmark = pytest.mark.gpu
@@ -78,3 +81,13 @@ def test_the_kernels_compile(target):
     names = FEW if THOROUGH else FEW[TARGETS.index(target) :: len(TARGETS)]
     lines = run_module("tests.gpu.cross_compile_layers", target, *names).splitlines()
     assert {line.split()[0] for line in lines} == set(names)
+
+
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format], ids=str)
+@pytest.mark.parametrize("window", [3, 9])
+def test_padding_never_wins_among_negative_bytes(window, layout):
+    x = torch.randint(-128, -1, (2, 32, 16, 32), dtype=torch.int8).contiguous(memory_format=layout).to(DEVICE)
+    options = {"window": window, "stride": 2, "padding": window // 2}
+    expected = dk.max_pool(x, **options, algorithm="reference")
+    for offer in device.offers(x, function=dk.max_pool, **options)[:6]:
+        assert torch.equal(run_offer(offer, x, function=dk.max_pool, **options), expected), offer[1].variant

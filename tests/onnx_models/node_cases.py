@@ -14,6 +14,15 @@ from dnnkit.onnx.operators import OPERATORS, SHAPE_ARITHMETIC
 
 NEED_ONNXS_RANDOM_STREAM = {f"test_training_dropout{a}{b}" for a in ("", "_default") for b in ("", "_mask")}
 
+# These expect other values before onnx 1.24.
+REVISED = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    *(f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")),
+}
+SHAPES_ONLY = NEED_ONNXS_RANDOM_STREAM | (
+    REVISED if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24) else set()
+)
+
 
 @functools.cache
 def cases():
@@ -39,7 +48,7 @@ def check(case, device):
     for inputs, outputs in case.data_sets:
         for found, expected in zip(prepared.run(_arrays(inputs)), _arrays(outputs), strict=True):
             assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
-            if case.name not in NEED_ONNXS_RANDOM_STREAM:
+            if case.name not in SHAPES_ONLY:
                 rtol = max(case.rtol, 2**-6 * (found.dtype.name == "bfloat16"))  # as in ONNX's runner
                 np.testing.assert_allclose(found.astype(float), expected.astype(float), rtol, case.atol)
 

@@ -200,7 +200,9 @@ CASES = {
     ),
     "avg_pool": Case(
         lambda x: ours.avg_pool(x, 2, padding=1, count_padding=False),
-        lambda x: theirs.avg_pool2d(x, 2, padding=1, count_include_pad=False),
+        lambda x: theirs.avg_pool2d(
+            x.contiguous(), 2, padding=1, count_include_pad=False
+        ),  # or its GPU gradient is wrong
         (IMAGE,),
         twice=True,
     ),

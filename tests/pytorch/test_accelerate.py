@@ -38,7 +38,7 @@ def test_channels_last_models_stay_so_and_frozen_statistics_train(device):
     ours, theirs = (model.to(memory_format=torch.channels_last) for model in (accelerate(ours), theirs))
     infers_alike(ours, theirs, x, **TIGHT)
     trains_alike(ours, theirs, dk.channels_last(x), training=False, **TIGHT)
-    assert ours(x).is_contiguous(memory_format=torch.channels_last)
+    assert ours.float()(x.float()).is_contiguous(memory_format=torch.channels_last)
 
 
 def test_autocast(device):

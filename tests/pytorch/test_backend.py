@@ -63,6 +63,9 @@ def test_the_entry_point_names_the_backend():
 @pytest.mark.parametrize("kind", NETWORKS)
 def test_networks_agree_with_eager(kind, device, operators):
     ours, theirs, x = made(kind, device)
+    for layer in (*ours.modules(), *theirs.modules()):
+        if isinstance(layer, torch.nn.Dropout) and x.is_cuda:
+            layer.p = 0  # Eager's fused kernel draws other masks than a compiled graph.
     ours = compiled(ours, fullgraph=True)
     for _ in range(2):
         infers_alike(ours, theirs, x, **TIGHT)
@@ -113,6 +116,7 @@ def test_inductor_takes_the_rest_and_the_mode():
 def test_cuda_graphs_replay_with_the_present_weights():
     from torch._dynamo.utils import counters
 
+    counters.clear()
     ours, theirs, x = made(ResNet, "cuda")
     ours = compiled(ours, mode="reduce-overhead")
     for _ in range(4):

@@ -12,7 +12,7 @@ import triton.language as tl
 
 from dnnkit.backends.gpu.arguments import VECTOR_BYTES, Pointer
 from dnnkit.backends.gpu.grid import Grid, divided, divisor_of
-from dnnkit.backends.gpu.views import load_singly
+from dnnkit.backends.gpu.views import load_or, load_singly
 from dnnkit.core.loops import Loop, merged
 from dnnkit.core.spec import ArraySpec
 
@@ -111,7 +111,7 @@ def load(
     if not matrix.stored:
         tile = offsets
     elif matrix.plain:
-        tile = tl.load(matrix.start + offsets, mask=mask, other=other, eviction_policy=POLICY)
+        tile = load_or(matrix.start + offsets, mask, other, POLICY)
     elif matrix.down:
         tile = load_singly(matrix.start + offsets.trans(), mask.trans(), other).trans()
     else:

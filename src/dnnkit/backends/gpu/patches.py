@@ -11,6 +11,7 @@ import triton.language as tl
 from dnnkit.backends.gpu.blend import Blend, widened
 from dnnkit.backends.gpu.blocks import Lanes, Patch
 from dnnkit.backends.gpu.grid import Grid, begin, divided
+from dnnkit.backends.gpu.views import load_or
 
 
 @triton.jit
@@ -62,7 +63,7 @@ def load(patch: Patch, place: tl.tuple, other: tl.tensor = 0) -> tl.tuple:
             if not patch.stored:
                 row += (tl.where(masks[run], addresses[run], other),)
             else:
-                row += _apart(tl.load(addresses[run], mask=masks[run], other=other), patch.RUN)
+                row += _apart(load_or(addresses[run], masks[run], other), patch.RUN)
         for each in tl.static_range(len(patch.picks)):
             cell = row[patch.picks[each]]
             cells += (cell if cell.dtype == tl.int64 else widened(cell),)

@@ -88,3 +88,13 @@ def store(view: View, offsets: tl.tensor, tile: tl.tensor, mask: tl.tensor) -> N
         tl.store(pointers.ravel(), rounded.ravel(), mask=mask.ravel())
     else:
         tl.store(pointers.trans().ravel(), rounded.trans().ravel(), mask=mask.trans().ravel())
+
+
+@triton.jit
+def load_or(pointers: tl.tensor, mask: tl.tensor, other: tl.tensor, POLICY: tl.constexpr = None) -> tl.tensor:
+    """Triton 3.6 packs a constant into a vector of bytes with its sign extended, so -128 makes its neighbours -1."""
+    if pointers.dtype.element_ty == tl.int8:
+        tile = tl.where(mask, tl.load(pointers, mask=mask, eviction_policy=POLICY), other).to(tl.int8)
+    else:
+        tile = tl.load(pointers, mask=mask, other=other, eviction_policy=POLICY)
+    return tile

@@ -154,6 +154,8 @@ class Scope:
             raise Declined(f"its input is {dtype} and its weights are {w.dtype}")
         is_interleaved = _is_channels_last(x)
         stays = x.dim() > 3 and ((is_interleaved and not source._relaid) or _is_channels_last(w))
+        if x.is_cuda and (dtype == torch.float64 or not torch.backends.cudnn.enabled):
+            stays = False  # PyTorch's result is then contiguous, whatever it is given.
         if (self._relays or stays) and not is_interleaved:
             with records.hushed():
                 x = tape.perform(_interleaved, x)
