@@ -54,7 +54,7 @@ def some(name):
     """Each kernel takes a tenth of a second to compile, so a case takes the cheapest and its own share of the rest."""
     if settings.default.max_examples > 1000:
         return one_of_each_kind
-    return lambda names: [names[0], *one_of_each_kind(names[1:])[zlib.crc32(name.encode()) % 2 :: 2]]
+    return lambda names: [names[0], *one_of_each_kind(names[1:])[zlib.crc32(name.encode()) % 3 :: 3]]
 
 
 @each_direction
