@@ -1,7 +1,7 @@
 """What the commands that take an ONNX model share."""
 
 import importlib
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -28,8 +28,10 @@ class Opened(NamedTuple):
     def distinct_calls(self, key: Any) -> list[tuple[Any, int]]:
         """The first of the model's calls with each key, and how many have it."""
         with self.model.program_for(self.inputs).instance() as instance:
-            firsts = {key(call): call for call in reversed(instance.calls)}
-            return [(firsts[each], count) for each, count in Counter(map(key, instance.calls)).items()]
+            alike = defaultdict(list)
+            for call in instance.calls:
+                alike[key(call)].append(call)
+        return [(calls[0], len(calls)) for calls in alike.values()]
 
 
 def names_a_model(arguments: Sequence[str]) -> bool:

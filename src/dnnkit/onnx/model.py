@@ -1,6 +1,5 @@
 """A prepared model."""
 
-import math
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
@@ -79,7 +78,7 @@ class PreparedModel(BackendRep):
         return settings.current(), *((a.shape, name in self._known and a.tobytes()) for name, a in arrays.items())
 
     def _learn(self, need: NeedsValues, arrays: dict[str, np.ndarray]) -> None:
-        if not need.names or any(math.prod(arrays[name].shape) > MOST_KNOWN_ELEMENTS for name in need.names):
+        if not need.names or any(arrays[name].size > MOST_KNOWN_ELEMENTS for name in need.names):
             raise Unsupported(f"{need.node}: its shape or its scale follows from the values of a tensor") from None
         self._known |= need.names
 

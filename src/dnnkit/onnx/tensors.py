@@ -65,6 +65,11 @@ class Tensor:
         strides = tuple(stride if size > 1 else 0 for size, stride in zip(self.shape, self.layout.strides))
         return ArraySpec(self.shape, strides, UINT8).order
 
+    @property
+    def is_contiguous(self) -> bool:
+        dense = dense_strides(self.shape, tuple(range(self.ndim)), 1)
+        return all(size == 1 or a == b for size, a, b in zip(self.shape, self.layout.strides, dense))
+
     def move_into(self, part: "Tensor") -> bool:
         """Have whatever writes this tensor write that view instead, if it can."""
         if self._parent or not self.may_move or self.order != part.order:

@@ -105,10 +105,10 @@ def _input(name: str, array: np.ndarray) -> Tensor:
 
 
 def _contiguous(builder: Builder, name: str, value: Any) -> Any:
-    if not isinstance(value, Tensor) or value.layout.strides == Tensor(value.shape, value.dtype).layout.strides:
+    if not isinstance(value, Tensor) or value.is_contiguous:
         return value
     builder.node = Node("Identity", name, [], [], {}, 0)
-    return value if value.viewed_as((value.size,)) and value.owner.size == value.size else builder.copied(value)
+    return builder.copied(value)
 
 
 def _bound(step: Step, real: Callable[[Any], Any], algorithm: str) -> Call:
