@@ -5,7 +5,6 @@ Each distinct case compiles a kernel, so HYPOTHESIS_PROFILE=thorough has most of
 
 import itertools
 import math
-import os
 
 import numpy as np
 import pytest
@@ -19,8 +18,8 @@ from dnnkit.ops.arithmetic.quantized import quantized_add
 from dnnkit.ops.copy.api import copy
 from dnnkit.ops.resample.api import resample
 from tests.conv_cases import LAYOUTS
+from tests.effort import THOROUGH
 
-THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
 LAST, PLANAR, SLICE, SPACED, TRANSPOSED = LAYOUTS
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 2.5, -2.5, math.inf, -math.inf, math.nan]
 

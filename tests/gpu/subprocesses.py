@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
+from tests.effort import THOROUGH
 
 # Cross-compiling is the slowest of the tests, and sm_80 takes the paths of sm_90 without what is Hopper's.
 TARGETS = ["sm_90", "gfx942", *["sm_80"] * THOROUGH]

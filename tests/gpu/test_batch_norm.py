@@ -11,8 +11,9 @@ from dnnkit.core.arrays import to_numpy
 from tests import activation_cases
 from tests.batch_norm_cases import ALGORITHMS, CASES, FUSED, LARGE, LAYOUTS, PLANAR, check, random_cases
 from tests.batch_norm_pitfalls import Pitfalls, each_algorithm
+from tests.effort import THOROUGH
 from tests.gpu.device import DEVICE, HAS_CARD, needs_card
-from tests.gpu.subprocesses import TARGETS, THOROUGH, run_module
+from tests.gpu.subprocesses import TARGETS, run_module
 from tests.gpu.test_im2col import place
 
 pytestmark = pytest.mark.gpu

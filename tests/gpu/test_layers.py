@@ -3,7 +3,6 @@
 A card runs every case. The interpreter runs a few, which between them reach every kernel.
 """
 
-import os
 from unittest import mock
 
 import pytest
@@ -15,6 +14,7 @@ from dnnkit.core.arrays import to_numpy
 from dnnkit.dispatch.choose import survey
 from dnnkit.dispatch.primitive import PRIMITIVES, Primitive
 from tests import layer_cases, layer_pitfalls
+from tests.effort import THOROUGH
 from tests.gpu import device
 from tests.gpu.cross_compile_layers import CASES
 from tests.gpu.device import DEVICE, HAS_CARD, place, run_offer
@@ -22,7 +22,6 @@ from tests.gpu.subprocesses import TARGETS, run_module
 
 pytestmark = pytest.mark.gpu
 
-THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
 EVERYTHING = HAS_CARD or THOROUGH
 
 FEW = (

@@ -6,9 +6,10 @@ pytest.importorskip("onnxruntime")
 
 from dnnkit.onnx import backend
 from dnnkit.onnx.running.devices import Card
+from tests.effort import THOROUGH
 from tests.gpu.device import DEVICE, HAS_CARD, needs_card
 from tests.onnx_models import node_cases, test_graphs, test_networks
-from tests.onnx_models.common import THOROUGH, agrees, model_of
+from tests.onnx_models.common import agrees, model_of
 
 pytestmark = pytest.mark.gpu
 

@@ -1,7 +1,6 @@
 """Recurrent networks on the GPU against the reference, forward and backward."""
 
 import functools
-import os
 from unittest import mock
 
 import numpy as np
@@ -15,6 +14,7 @@ from dnnkit.core.arrays import to_numpy
 from dnnkit.ops.conv.gpu.hopper import KNOWN_TRITON
 from dnnkit.ops.rnn.gpu import binding, timeline
 from tests import rnn_cases
+from tests.effort import THOROUGH
 from tests.gpu import device
 from tests.gpu.device import DEVICE, HAS_CARD
 from tests.gpu.subprocesses import TARGETS, run_module
@@ -24,7 +24,6 @@ pytestmark = pytest.mark.gpu
 
 check = functools.partial(rnn_cases.check, place=device.place, fetch=to_numpy)
 
-THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
 
 # The interpreter takes a second for a few dozen programs, so without a card each of these stands for several cases.
 SMALL = Case(steps=2, batch=3, inputs=5, hidden=6)

@@ -1,15 +1,11 @@
 """Small models from ONNX's text format, and ONNX Runtime as their judge."""
 
-import os
-
 import numpy as np
 import onnx
 import onnx.parser
 
 import dnnkit.onnx
 from dnnkit.profiler.peers.onnx_runtime import session_of
-
-THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
 
 
 def normal(*shape, seed=0):

@@ -6,7 +6,8 @@ import pytest
 from onnxruntime.quantization import QuantType
 
 from benchmarks.onnx_networks import quantize, with_random_weights
-from tests.onnx_models.common import THOROUGH, agrees, model_of, normal
+from tests.effort import THOROUGH
+from tests.onnx_models.common import agrees, model_of, normal
 
 
 def logits_of(name):

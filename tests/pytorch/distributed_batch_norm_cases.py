@@ -11,8 +11,8 @@ from torch.nn.parallel import DistributedDataParallel
 import dnnkit as dk
 from dnnkit.torch import accelerate
 from dnnkit.torch import distributed as dkd
+from tests.effort import THOROUGH
 from tests.pytorch.distributed_checks import (
-    THOROUGH,
     assert_near,
     check_sync_batch_norm,
     leaf,

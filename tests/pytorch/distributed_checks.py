@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import os
 from unittest import mock
 
 import pytest
@@ -12,8 +11,6 @@ from torch import nn
 
 import dnnkit as dk
 from dnnkit.torch import distributed as dkd
-
-THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
 
 BOUNDS = {torch.float64: 1e-12, torch.float32: 2e-5} | {
     dtype: 2 * torch.finfo(dtype).eps for dtype in (torch.float16, torch.bfloat16)

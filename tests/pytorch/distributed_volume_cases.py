@@ -15,9 +15,9 @@ from torch.nn.parallel import DistributedDataParallel
 import dnnkit as dk
 from dnnkit.torch import distributed as dkd
 from dnnkit.torch.distributed.ranks import Ranks
+from tests.effort import THOROUGH
 from tests.pytorch import distributed_geometries
 from tests.pytorch.distributed_checks import (
-    THOROUGH,
     assert_near,
     check_model,
     check_split,

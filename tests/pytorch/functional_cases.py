@@ -1,7 +1,6 @@
 """Calls of `dnnkit.torch.functional`, each beside the same thing in PyTorch's own operations."""
 
 import math
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,8 +11,8 @@ from torch.utils._pytree import tree_leaves
 
 import dnnkit as dk
 import dnnkit.torch.functional as ours
+from tests.effort import THOROUGH
 
-THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
 HAS_CARD = torch.cuda.is_available()
 
 slow = pytest.mark.skipif(not (THOROUGH or HAS_CARD), reason="compiles too much for the usual run")

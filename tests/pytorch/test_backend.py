@@ -1,6 +1,5 @@
 """`torch.compile(backend="dnnkit")`. Inductor compiles for seconds a graph, so most cases stop after AOTAutograd."""
 
-import os
 from importlib import metadata
 
 import pytest
@@ -9,10 +8,10 @@ from torch._dynamo.backends.debugging import aot_eager
 
 from dnnkit.backends.cpu import compiler
 from dnnkit.torch import backend
+from tests.effort import THOROUGH
 from tests.pytorch.models import NETWORKS, Block, ResNet, infers_alike, made, trains_alike
 from tests.pytorch.test_accelerate import CHANGES, TIGHT, TRICKS, checkpoints, tricky, with_input
 
-THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
 USUAL_TRICKS = "writes_an_input_late", "uses_a_result_twice", "writes_through_a_view", "changes_the_gradient_mode"
 
 

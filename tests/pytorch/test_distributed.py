@@ -13,7 +13,8 @@ from torch import nn
 
 import dnnkit as dk
 from dnnkit.torch import distributed as dkd
-from tests.pytorch.distributed_checks import THOROUGH, assert_near, random
+from tests.effort import THOROUGH
+from tests.pytorch.distributed_checks import assert_near, random
 
 ROOT = Path(__file__).parents[2]
 

@@ -9,12 +9,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import dnnkit as dk
 import dnnkit.torch.functional as ours
+from tests.effort import THOROUGH
 from tests.pytorch.functional_cases import (
     CASES,
     HAS_CARD,
     IMAGE,
     STRIDED,
-    THOROUGH,
     assert_all_close,
     cases,
     integer_calls,

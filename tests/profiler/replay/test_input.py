@@ -15,6 +15,7 @@ import dnnkit as dk
 from dnnkit.cli import replay as replay_module
 from dnnkit.replay import gathering
 from dnnkit.replay.job import Overrides
+from tests.effort import THOROUGH
 from tests.profiler.common import slightly_off
 from tests.profiler.replay.common import CONV, CONV_PROBLEM
 
@@ -180,7 +181,7 @@ NOISE = ("", "0", "1", "2", "-1", "2147483647", "9" * 40, "1e999", "nan", "x", "
 @pytest.mark.parametrize("seed", SEEDS, ids=range(len(SEEDS)))
 def test_mangled_text_gives_rows_or_a_named_mistake(replay, seed):
     pieces, chance = re.findall(r"\d+|[A-Za-z]+|.", seed, re.DOTALL), random.Random(seed)
-    for _ in range(3000 if os.environ.get("HYPOTHESIS_PROFILE") == "thorough" else 15):
+    for _ in range(3000 if THOROUGH else 15):
         mangled = list(pieces)
         for _ in range(chance.randint(1, 3)):
             mangled[chance.randrange(2, len(pieces))] = chance.choice(chance.choice([NOISE, pieces]))
