@@ -22,7 +22,7 @@ def _gpu(monkeypatch):
     if not device.HAS_CARD:
         interpreter.install(monkeypatch)
     for primitive in PRIMITIVES.values():
-        primitive.runners.clear()
+        primitive.forget_plans()
     yield
     for primitive in PRIMITIVES.values():
-        primitive.runners.clear()
+        primitive.forget_plans()

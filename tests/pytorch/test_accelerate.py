@@ -197,7 +197,8 @@ TRICKS = (
 
 
 def tricky(forward):
-    return made(type("Model", (Tricky,), {"forward": forward, "weight": None}))
+    names = dict.fromkeys(("weight", "bn1", "bn2", "conv1", "num_batches_tracked"))  # Code may read only its module's.
+    return made(type("Model", (Tricky,), {"forward": forward, **names}))
 
 
 @pytest.mark.parametrize("forward", TRICKS)
@@ -205,7 +206,8 @@ def test_any_code_keeps_its_meaning(forward):
     ours, theirs, x = tricky(forward)
     assert ("forward" in vars(accelerate(ours))) == (forward not in TRICKS[-2:])
     infers_alike(ours, theirs, x, **TIGHT)
-    trains_alike(ours, theirs, x, **TIGHT)
+    for _ in range(2):
+        trains_alike(ours, theirs, x, **TIGHT)
 
 
 def test_a_mistake_gets_pytorchs_error():
@@ -292,6 +294,51 @@ def test_a_repeated_inference_runs_none_of_the_models_code(kind, monkeypatch):
     monkeypatch.setattr("dnnkit.torch.walking._Walk", None)
     for each in (x, x[:1]):
         infers_alike(ours, theirs, each, **TIGHT)
+
+
+@pytest.mark.parametrize("kind", NETWORKS[:3])
+def test_nor_does_a_repeated_training_step(kind, monkeypatch):
+    ours, theirs, x = made(kind)
+    trains_alike(accelerate(ours), theirs, x, **TIGHT)
+    monkeypatch.setattr("dnnkit.torch.walking._Walk", None)
+    for _ in range(2):
+        trains_alike(ours, theirs, x, **TIGHT)
+
+
+def reads_the_count(self, x):
+    return x + self.norm.num_batches_tracked, self.norm(self.conv(x))
+
+
+def test_a_training_tape_follows_counts_hooks_and_frozen_parameters():
+    ours, theirs, x = tricky(reads_the_count)
+    assert "forward" in vars(accelerate(ours))
+    for _ in range(3):
+        trains_alike(ours, theirs, x, **TIGHT)
+
+    ours, theirs, x = made(lambda: with_input(Block(8, 8, 1)))
+    changes = (
+        lambda model: None,
+        lambda model: model.conv2.requires_grad_(False),
+        lambda model: setattr(model.bn1, "momentum", None),
+        lambda model: setattr(model.bn1, "momentum", 0.5),
+        lambda model: model.bn1.register_full_backward_pre_hook(lambda _, dy: (2 * dy[0],)),
+    )
+    accelerate(ours).relu.inplace = theirs.relu.inplace = False
+    for change in changes:
+        change(ours), change(theirs)
+        for _ in range(2):
+            trains_alike(ours, theirs, x, **TIGHT)
+
+
+def test_a_frozen_trunk_keeps_its_tape_while_the_head_learns(monkeypatch):
+    models, x = made(ResNet)[:2], torch.randn(ResNet.input, dtype=torch.float64)
+    for model in (accelerate(models[0]), models[1]):
+        model.eval().requires_grad_(False).fc.requires_grad_()
+        for _ in range(3):
+            model(x).sin().sum().backward()
+            torch.optim.SGD(model.fc.parameters(), 0.1).step()
+            monkeypatch.setattr("dnnkit.torch.walking._Walk", None)
+    torch.testing.assert_close(models[0].state_dict(), models[1].state_dict(), **TIGHT)
 
 
 GAIN = 2

@@ -105,7 +105,7 @@ def clear(
 
 def _drop_plans() -> None:
     for primitive in PRIMITIVES.values():
-        primitive.runners.clear()
+        primitive.forget_plans()
 
 
 def _choices(count: int) -> str:

@@ -24,6 +24,7 @@ from dnnkit.dispatch.verify import Expectation
 MOST_PLANS = 512  # for each primitive; the oldest goes first
 
 PRIMITIVES: dict[Callable[..., Any], "Primitive"] = {}  # by their public functions
+COMPOUND_PLANS: dict[Hashable, Any] = {}  # of calls that string several primitives' kernels together
 
 _chosen_settings = settings.chosen.get
 _logged: set[str] = set()
@@ -121,13 +122,22 @@ class Primitive:
                     self.runners.popitem(last=False)
         return runner
 
+    def forget_plans(self) -> None:
+        self.runners.clear()
+        COMPOUND_PLANS.clear()
+
+    def offer(self, specs: Mapping[str, ArraySpec | None], **options: Any) -> tuple[Any, Candidate]:
+        """The problem and the choice of "auto", for a compound plan. What is not named is None."""
+        every = {name: specs.get(name) for name in self.arrays}
+        problem = self.problem(every, [options.get(name) for name in self.options])
+        _log(problem)
+        return problem, self._choose("auto", problem, every, ()).candidate
+
     def _prepare(self, arrays: Sequence[Any], options: Sequence[Any], values: tuple[Any, ...]) -> Runner:
         specs = self.describe(arrays)
         problem = self.problem(specs, options)
         name = self.algorithm_named(options[-1], "reference")
-        if settings.current().log:
-            _log(f"dnnkit profile {problem.command_line()}\n")
-
+        _log(problem)
         if name == "reference":
             variant, kernel = "numpy", self._reference_kernel(problem)
         else:
@@ -198,9 +208,9 @@ class Primitive:
         return self._kernel_of(run)
 
 
-def _log(line: str) -> None:
+def _log(problem: Problem) -> None:
     """Calls with plans of their own, as under other settings, may still be one command."""
-    if line not in _logged:
+    if settings.current().log and (line := f"dnnkit profile {problem.command_line()}\n") not in _logged:
         _logged.add(line)
         sys.stderr.write(line)
 

@@ -84,7 +84,7 @@ def tune_call(
         row.model_ratio = model.seconds / winner.seconds if model.seconds and winner.seconds else None
         if keep:
             store.add([entry_for(subject, winner)])
-            subject.primitive.runners.clear()
+            subject.primitive.forget_plans()
     return row
 
 

@@ -1,4 +1,4 @@
-"""When a module's inference may play a tape: while neither the module nor the manner of the call has changed."""
+"""When a module may play a tape: while neither the module nor the manner of the call has changed."""
 
 import itertools
 import operator
@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as globally
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from dnnkit.core import settings
 from dnnkit.torch.functional.operators import are_plain
@@ -17,7 +16,7 @@ from dnnkit.torch.fusion import tape
 MOST_TAPES = 16  # for each module; the oldest goes first
 CALLS_BETWEEN_ATTEMPTS = 64  # after a run that left no tape
 
-_version = operator.attrgetter("_version")
+_requires_grad = operator.attrgetter("requires_grad")
 
 
 class Tapes:
@@ -30,7 +29,7 @@ class Tapes:
         return Tapes, ()
 
     def run(self, module: nn.Module, x: Any, walk: Callable[[Any], Any]) -> Any:
-        if module.training or not _is_plain_inference(x):
+        if not _is_plain_call(x):
             return walk(x)
         if self._rest > 0:
             self._rest -= 1
@@ -39,7 +38,16 @@ class Tapes:
             self._tapes, self._state = {}, (state := _State(module))
         device, tapes = x.device, self._tapes
         autocast = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
-        key = x.shape, x.stride(), x.dtype, x.requires_grad, device, autocast, settings.current()
+        key = (
+            x.shape,
+            x.stride(),
+            x.dtype,
+            x.requires_grad,
+            device,
+            autocast,
+            torch.is_grad_enabled(),
+            settings.current(),
+        )
         if (known := tapes.get(key)) and (memory := known.loaded(x)):
             return known.play(memory)
         token = tape.recorder.set(recorder := tape.Recorder(x, set(map(id, state.tensors))))
@@ -56,10 +64,9 @@ class Tapes:
         return result
 
 
-def _is_plain_inference(x: Any) -> bool:
+def _is_plain_call(x: Any) -> bool:
     return (
-        not torch.is_grad_enabled()
-        and are_plain([x])
+        are_plain([x])
         and x.layout is torch.strided
         and not x.is_nested
         and (x.is_cpu or (x.is_cuda and not torch.cuda.is_current_stream_capturing()))
@@ -76,7 +83,14 @@ class _State:
         tables = (table for each in modules for table in (vars(each), each._parameters, each._buffers, each._modules))
         self._views = [table.values() for table in (*tables, *map(vars, kinds))]
         self._hooks = [globally._global_forward_hooks, globally._global_forward_pre_hooks]
-        self._hooks += [table for each in modules[1:] for table in (each._forward_hooks, each._forward_pre_hooks)]
+        self._hooks += [globally._global_backward_hooks, globally._global_backward_pre_hooks]
+        for each in modules[1:]:
+            self._hooks += [
+                each._forward_hooks,
+                each._forward_pre_hooks,
+                each._backward_hooks,
+                each._backward_pre_hooks,
+            ]
         methods = {
             getattr(type(module), name)
             for module in modules
@@ -87,10 +101,6 @@ class _State:
 
         self.tensors = list(filter(_can_watch, self._objects))
         self._marks = self._present_marks()
-        # PyTorch's own batch norm updates these without raising their versions.
-        statistics = (b for each in modules if isinstance(each, _BatchNorm) for b in each._buffers.values())
-        self._statistics = [each for each in statistics if _can_watch(each) and each.is_cpu and each.dim() == 1]
-        self._values = self._statistics and torch.cat(self._statistics)
 
     def holds(self) -> bool:
         objects = self._present_objects()
@@ -99,7 +109,6 @@ class _State:
             and all(map(operator.is_, objects, self._objects))
             and not any(self._hooks)
             and self._present_marks() == self._marks
-            and (not self._statistics or torch.equal(torch.cat(self._statistics), self._values))
         )
 
     def _present_objects(self) -> list[Any]:
@@ -107,7 +116,7 @@ class _State:
         return [*members, *map(type, self._modules), *itertools.starmap(dict.get, self._globals)]
 
     def _present_marks(self) -> list[int]:
-        return [*map(_version, self.tensors), *map(Tensor.data_ptr, self.tensors)]
+        return [*map(_requires_grad, self.tensors), *map(Tensor.data_ptr, self.tensors)]
 
 
 def _can_watch(found: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as globally
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
 from dnnkit.torch.fusion import records, recurrent, tape
@@ -117,6 +118,8 @@ class _Walk:
 
     def enter(self, module: nn.Module, arguments: Any, keywords: dict[str, Any]) -> Any:
         kind = type(module)
+        if isinstance(module, _BatchNorm) and module.training and is_leaf(kind):
+            _note_count(module)
         with records.within(module, is_transparent=True):
             return kind.forward(module if is_leaf(kind) else _StandIn(self, module), *arguments, **keywords)
 
@@ -135,6 +138,14 @@ class _Walk:
             return self.scope.apply(function, arguments, keywords)
         arguments = [each._module if type(each) is _StandIn else each for each in arguments]
         return self.scope.call_unknown(function, arguments, keywords)
+
+
+def _note_count(norm: _BatchNorm) -> None:
+    """Its code counts the batches on a real tensor, and without a momentum it reads the count too."""
+    if norm.track_running_stats and norm.num_batches_tracked is not None:
+        tape.counts(norm.num_batches_tracked)
+        if norm.momentum is None:
+            tape.abandon()
 
 
 class _StandIn:

@@ -1,6 +1,8 @@
 """From a Program to a function that queues it on the caller's current stream, and reports faults."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -15,6 +17,18 @@ from dnnkit.core.errors import DeviceError
 Launch = Callable[[Sequence[int]], None]  # takes the addresses and numbers that the program's slots refer to
 Rounds = Callable[[Sequence[list[int]], int], None]  # takes those of each program, and the number of rounds
 
+_defers: ContextVar[bool] = ContextVar("dnnkit.gpu.defers", default=False)
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    """Within it, `prepare` leaves programs to compile side by side, and each one's first launch waits for it."""
+    token = _defers.set(True)
+    try:
+        yield
+    finally:
+        _defers.reset(token)
+
 
 def _launcher(program: Program, card: Card, call: str) -> Any:
     try:
@@ -25,7 +39,18 @@ def _launcher(program: Program, card: Card, call: str) -> Any:
 
 def prepare(program: Program, card: Card, *, call: str, debug: bool) -> Launch:
     """Compile and load `program`. `call` describes it in errors."""
-    launcher = _launcher(program, card, call)
+    launcher: Any
+
+    def load_and_launch(addresses: Sequence[int], stream: int) -> None:
+        nonlocal launcher
+        launcher = _launcher(program, card, call)
+        launcher(addresses, stream)
+
+    if _defers.get():
+        launcher = load_and_launch
+        program.compile_ahead(card)
+    else:
+        launcher = _launcher(program, card, call)
     current_stream, index = torch._C._cuda_getCurrentRawStream, card.index
 
     def launch(addresses: Sequence[int]) -> None:

@@ -1,7 +1,9 @@
 """A kernel with its arguments, and its compilation for a card, which needs no card."""
 
 import functools
+import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +16,7 @@ from dnnkit.backends.gpu.card import Card
 from dnnkit.core.errors import Unsupported
 
 MOST_COMPILED = 512  # kernels kept in memory; Triton keeps them all on disk
-
-_compiling = threading.Lock()
+MOST_COMPILERS = 8  # threads; a quarter of a compilation holds the GIL, so more would gain nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,14 +52,37 @@ class Program:
 
     def compile(self, card: Card) -> Any:
         """Triton's CompiledKernel."""
-        with _compiling:
-            compiled = _compile(card, *self.specialisation)
+        compiled = _compilation(card, *self.specialisation).finish()
         if compiled.metadata.shared > card.shared_bytes:
             raise Unsupported(
                 f"{compiled.name} needs {compiled.metadata.shared} bytes of shared memory,"
                 f" and the card has {card.shared_bytes}"
             )
         return compiled
+
+    def compile_ahead(self, card: Card) -> None:
+        """In another thread. `compile` waits for it, or takes it over if it has not begun, and reports any error."""
+        _compilers().submit(_compilation(card, *self.specialisation).finish)
+
+
+class _Compilation:
+    def __init__(self, *specialisation: Any) -> None:
+        self._specialisation, self._lock = specialisation, threading.Lock()
+        self._compiled: Any = None
+
+    def finish(self) -> Any:
+        with self._lock:
+            if self._compiled is None:
+                self._compiled = _compile(*self._specialisation)
+            return self._compiled
+
+
+_compilation = functools.lru_cache(maxsize=MOST_COMPILED)(_Compilation)
+
+
+@functools.cache
+def _compilers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_COMPILERS), "dnnkit compiler")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +97,6 @@ def _without_value(argument: Any) -> Any:
     return _Parameter(argument.type, argument.multiple) if isinstance(argument, Runtime) else argument
 
 
-@functools.lru_cache(maxsize=MOST_COMPILED)
 def _compile(card: Card, kernel: Any, arguments: tuple[Any, ...], warps: int, stages: int, fuses: bool) -> Any:
     types = map_leaves(lambda leaf: leaf.type if isinstance(leaf, _Parameter) else "constexpr", arguments)
     constants, hints = {}, {}

@@ -186,7 +186,7 @@ def search_and_store(subject: Subject, name: str = "auto") -> list[Finding]:
         findings = search(subject, name)
         if findings[0].seconds is not None:
             store.keep(entry_for(subject, findings[0]))
-            subject.primitive.runners.clear()
+            subject.primitive.forget_plans()
     for wrong in (each for finding in findings for each in finding.variants if each.wrong):
         call = subject.problem.command_line()
         warnings.warn(f"{wrong.algorithm} ({wrong.variant}) {wrong.why_not}, for {call}", TuningWarning, stacklevel=1)

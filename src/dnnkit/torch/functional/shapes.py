@@ -21,17 +21,17 @@ def check(function: Callable[..., Any], **arguments: Any) -> None:
     """Raise what that primitive would for the sizes being traced. It adds no guard, as every real call checks again."""
     primitive = PRIMITIVES[function]
     try:
-        specs = {name: spec_of(name, arguments.get(name), _traced_value) for name in primitive.arrays}
-        options = [_traced_value(arguments.get(name)) for name in primitive.options]
+        specs = {name: spec_of(name, arguments.get(name), traced_value) for name in primitive.arrays}
+        options = [traced_value(arguments.get(name)) for name in primitive.options]
     except _DependsOnData:
         return
     primitive.problem(specs, options)
     primitive.algorithm_named(options[-1], "reference")
 
 
-def _traced_value(value: Any) -> Any:
+def traced_value(value: Any) -> Any:
     if isinstance(value, tuple):
-        return tuple(map(_traced_value, value))
+        return tuple(map(traced_value, value))
     if not isinstance(value, torch.SymInt):
         return value
     if value.node.hint is None:

@@ -79,7 +79,7 @@ class _Folded(Operator):
 
         statistics = () if parameters[2] is None else parameters[2:4]
         weights = packing.kept((x.dtype, eps, options["groups"], self.name), parameters, pack, statistics)
-        tape.reads(parameters)
+        tape.packs(parameters, statistics)
         return tape.perform(functools.partial(self._run_packed, options), x, weights, residual)
 
     def predict(self, x: Tensor, w: Tensor, *tensors: Any, eps: float, **options: Any) -> Tensor:

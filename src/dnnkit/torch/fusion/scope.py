@@ -146,7 +146,8 @@ class Scope:
 
     def _conv(self, source: Value, conv: Conv, constant: bool) -> Value:
         w = conv.operands[0]
-        x = _checked(source._computed(), range(w.dim(), w.dim() + 1))
+        head = source._chain if source._chain and source._chain.done is not None else None
+        x = _checked(head.x if head else source._computed(), range(w.dim(), w.dim() + 1))
         dtype, device = x.dtype, "cuda" if x.is_cuda else "cpu"
         if torch.is_autocast_enabled(device) and torch.float64 not in (dtype, w.dtype):
             dtype = torch.get_autocast_dtype(device)
@@ -156,23 +157,25 @@ class Scope:
         stays = x.dim() > 3 and ((is_interleaved and not source._relaid) or _is_channels_last(w))
         if x.is_cuda and (dtype == torch.float64 or not torch.backends.cudnn.enabled):
             stays = False  # PyTorch's result is then contiguous, whatever it is given.
-        if (self._relays or stays) and not is_interleaved:
+        if (self._relays or stays) and not (is_interleaved or head):
             with records.hushed():
                 x = tape.perform(_interleaved, x)
-        return self._deferred(Chain(x, dtype, constant, conv=conv), relaid=not stays)
+        return self._deferred(Chain(x, dtype, constant, conv=conv, head=head), relaid=not stays)
 
     def _norm(self, source: Value, norm: Any, constant: bool) -> Value:
         if source._chain and (folded := source._chain.with_norm(norm, constant)):
             return self._deferred(folded, relaid=source._relaid)
-        x = _checked(source._computed(), range(2, 6))
-        if norm.training and not holds(x.numel() > x.shape[1]):
-            raise Declined("each channel has one value or none")
         self._owing = [each for each in self._owing if _owes(each)]
         if any(_owes(each).operands[0] is norm.operands[0] for each in self._owing):
             self._pay_updates()
-        value = self._deferred(
-            Chain(x, x.dtype, constant, norm=norm), relaid=source._relaid or not _is_channels_last(x)
-        )
+        statistics = None
+        if norm.training and source._chain and (measured := source._chain.measured(norm)):
+            source._chain, (source._tensor, statistics) = None, measured
+        x = _checked(source._computed(), range(2, 6))
+        if norm.training and not holds(x.numel() > x.shape[1]):
+            raise Declined("each channel has one value or none")
+        chain = Chain(x, x.dtype, constant, norm=norm, statistics=statistics)
+        value = self._deferred(chain, relaid=source._relaid or not _is_channels_last(x))
         self._owing += [value] * norm.owes_update
         return value
 
@@ -192,7 +195,7 @@ class Scope:
             raise _NotFused
         value = source if step.in_place else self._deferred(chain, relaid=source._relaid)
         value._chain = chain
-        if chain.act:
+        if chain.act and chain.done is None:
             value._computed()
         return value
 

@@ -1,4 +1,4 @@
-"""The calls that one inference came down to, so that the next can make them without running the model's code.
+"""The calls that one forward pass came down to, so that the next can make them without running the model's code.
 
 Kernels push the interpreter out of the caches, so deciding what to fuse costs a fifth of a millisecond a layer.
 """
@@ -6,13 +6,17 @@ Kernels push the interpreter out of the caches, so deciding what to fuse costs a
 import functools
 import operator
 import weakref
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
+
+_version = operator.attrgetter("_version")
 
 
 class Kept:
@@ -26,9 +30,33 @@ class _Call(NamedTuple):
     last_uses: list[int]
 
 
+class _Packed:
+    """The tensors that a tape's Kept arguments were made from, as they were then."""
+
+    def __init__(self) -> None:
+        self._tensors: list[Tensor] = []
+        self._versions: list[int] = []
+        self._statistics: list[Tensor] = []
+        self._values: list[Tensor] = []
+
+    def add(self, tensors: Sequence[Tensor], statistics: Sequence[Tensor]) -> None:
+        self._tensors += tensors
+        self._versions += map(_version, tensors)
+        if statistics and statistics[0].is_cpu:  # PyTorch's own batch norm updates them without raising their versions.
+            self._statistics += statistics
+            self._values = [torch.cat([*self._values, *statistics])]
+
+    def are_unchanged(self) -> bool:
+        return list(map(_version, self._tensors)) == self._versions and (
+            not self._statistics or torch.equal(torch.cat(self._statistics), self._values[0])
+        )
+
+
 class Tape:
-    def __init__(self, calls: list[_Call], memory: list[Any], kept: dict[int, weakref.ref[Kept]]) -> None:
-        self._calls, self._memory, self._kept = calls, memory, kept
+    def __init__(
+        self, calls: list[_Call], memory: list[Any], kept: dict[int, weakref.ref[Kept]], packed: _Packed
+    ) -> None:
+        self._calls, self._memory, self._kept, self._packed = calls, memory, kept, packed
 
     def loaded(self, x: Tensor) -> list[Any] | None:
         """The memory to `play` on, or None if the tape is stale."""
@@ -37,7 +65,7 @@ class Tape:
             if (found := reference()) is None:
                 return None
             memory[place] = found
-        return memory
+        return memory if self._packed.are_unchanged() else None
 
     def play(self, memory: list[Any]) -> Any:
         at = memory.__getitem__
@@ -57,9 +85,19 @@ class Recorder:
         self._memory: list[Any] = [None]
         self._kept: dict[int, weakref.ref[Kept]] = {}
         self._places = WeakIdKeyDictionary({x: 0})
+        self._packed, self._counters = _Packed(), Counter[Tensor]()
 
     def reads(self, tensors: Iterable[Tensor | None]) -> None:
         self.is_sound &= all(each is None or id(each) in self._watched for each in tensors)
+
+    def packs(self, tensors: Sequence[Tensor | None], statistics: Sequence[Tensor]) -> None:
+        self.reads(tensors)
+        if self.is_sound:
+            self._packed.add([each for each in tensors if each is not None], statistics)
+
+    def counts(self, counter: Tensor) -> None:
+        self.reads([counter])
+        self._counters[counter] += 1
 
     def add(self, function: Any, arguments: Sequence[Any], keywords: dict[str, Any], result: Any) -> None:
         results = result if type(result) is tuple else [result]
@@ -76,13 +114,19 @@ class Recorder:
     def finish(self, result: Any) -> Tape | None:
         function, sources = self._bound(lambda nest: nest, [result], {})
         calls = [*self._calls, _Call(function, sources, len(self._memory), [])]
+        if counters := self._counters:  # One launch advances them all, which holds only if no call reads one.
+            self.is_sound &= set(map(id, counters)).isdisjoint(map(id, self._memory))
+            advance = functools.partial(torch._foreach_add_, list(counters), list(counters.values()))
+            calls.insert(0, _Call(advance, [], len(self._memory), []))
         last_users = {place: call for call in calls for place in call.sources}
         for place, call in last_users.items():
             call.last_uses.append(place)
-        return Tape(calls, [*self._memory, None], self._kept) if self.is_sound else None
+        return Tape(calls, [*self._memory, None], self._kept, self._packed) if self.is_sound else None
 
     def _bound(self, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, list[int]]:
         """A function of positional arguments alone, and their places."""
+        if keywords and not any(isinstance(each, Tensor | Kept) for each in pytree.tree_leaves(keywords)):
+            function, keywords = functools.partial(function, **keywords), {}
         leaves, shape = pytree.tree_flatten((arguments, keywords))
         if keywords or len(leaves) != len(arguments) or not all(map(operator.is_, leaves, arguments)):
             function = functools.partial(_nested, function, shape)
@@ -109,10 +153,16 @@ def perform(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
     return result
 
 
-def reads(tensors: Iterable[Tensor | None]) -> None:
-    """Of those that a Kept was made from."""
+def packs(tensors: Sequence[Tensor | None], statistics: Sequence[Tensor] = ()) -> None:
+    """A Kept was made from these. The `statistics` are among them."""
     if current := recorder.get():
-        current.reads(tensors)
+        current.packs(tensors, statistics)
+
+
+def counts(counter: Tensor) -> None:
+    """Code that the tape does not see has added 1 to it."""
+    if current := recorder.get():
+        current.counts(counter)
 
 
 def abandon() -> None:

@@ -4,6 +4,8 @@ The parts take the tiles in turn, so the sums cross the array from its start to 
 way, and finds the end still in the L2 cache.
 """
 
+from dataclasses import replace
+
 import triton
 import triton.language as tl
 
@@ -26,7 +28,7 @@ __all__ = ["candidates", "why_not"]
 _MOST_TILES = 256  # the terms of a lane's sum
 _DEEP_PIPELINE_BYTES = 160 << 10  # of shared memory, for two programs
 _MERGED_CHANNELS = tl.constexpr(4)
-_PARTIALS = 4
+PARTIALS = 4  # numbers for each part and channel
 _REDUCTIONS = ("statistics", "sums")
 
 
@@ -67,7 +69,7 @@ def candidates(problem: BatchNormProblem, settings: Settings) -> list[Candidate]
     moved = problem.bytes_moved + 0.8 * problem.bytes_read_again
     seconds = (launches * cost.LAUNCH_NS + moved / (cost.MEMORY_BYTES_PER_NS * card.multiprocessors)) * 1e-9
     parts = max((_summing(problem, step, card)[1] for step in problem.steps if step in _REDUCTIONS), default=0)
-    partial_bytes = 8 * _PARTIALS * parts * walk.channels[0].size * walk.outer_channels
+    partial_bytes = 8 * PARTIALS * parts * walk.channels[0].size * walk.outer_channels
     variant = str(_storing(problem)[0])
     return [binding.as_candidate(problem, settings, variant, seconds, lambda: programs(problem, card), partial_bytes)]
 
@@ -77,21 +79,28 @@ def programs(problem: BatchNormProblem, card: Card) -> list[Program]:
     for step in problem.steps:
         if step in _REDUCTIONS:
             tiling, parts = _summing(problem, step, card)
-            arguments = layer_arguments(problem, tiling, card)
-            arguments["MOMENTS"] = step == "statistics"
-            # With no parts nothing is read from there, and there may be no workspace to point to.
-            arguments["partials"] = Pointer(len(problem.slots) if parts else 0, FLOAT64, aligned=False)
-            arguments["parts"] = arguments["grid"].integer(parts)
-            merging = ceil_div(arguments["layer"].channels.value, _MERGED_CHANNELS.value)
-            found.append(Program(kernel=_sum, arguments=arguments, count=tiling.blocks * parts, warps=tiling.warps))
-            at_once = {"PARTS": 512 if parts > 128 else 128}  # Each turn of its loop waits for memory.
-            found.append(Program(kernel=_merge, arguments=arguments | at_once, count=merging, warps=8))
+            merge = merging(problem, card, step, parts)
+            found += [replace(merge, kernel=_sum, count=tiling.blocks * parts, warps=tiling.warps), merge]
         else:
             tiling, share = _storing(problem)
             arguments = layer_arguments(problem, tiling, card) | {"FORWARD": step == "forward", "TILES": share}
             count = tiling.blocks * ceil_div(tiling.tiles, share)
             found.append(Program(kernel=_store, arguments=arguments, count=count, warps=tiling.warps))
     return [program for program in found if program.count]
+
+
+def merging(problem: BatchNormProblem, card: Card, step: str, parts: int) -> Program:
+    """It finishes that step from partial sums in the slot after the problem's own."""
+    arguments = layer_arguments(problem, _summing(problem, step, card)[0], card)
+    arguments |= {
+        "MOMENTS": step == "statistics",
+        # With no parts nothing is read from there, and there may be no workspace to point to.
+        "partials": Pointer(len(problem.slots) if parts else 0, FLOAT64, aligned=False),
+        "parts": arguments["grid"].integer(parts),
+        "PARTS": 512 if parts > 128 else 128,  # Each turn of its loop waits for memory.
+    }
+    count = ceil_div(arguments["layer"].channels.value, _MERGED_CHANNELS.value)
+    return Program(kernel=_merge, arguments=arguments, count=count, warps=8)
 
 
 @triton.jit

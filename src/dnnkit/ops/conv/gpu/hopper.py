@@ -2,16 +2,19 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import triton
 
 from dnnkit.backends.gpu import cost
+from dnnkit.backends.gpu.arguments import Pointer
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.epilogue import kernel_epilogue
-from dnnkit.backends.gpu.grid import grid_for, is_wide
+from dnnkit.backends.gpu.grid import Grid, grid_for, is_wide
 from dnnkit.backends.gpu.program import Program
 from dnnkit.backends.gpu.window import kernel_axes
+from dnnkit.core.dtypes import FLOAT32, FLOAT64, UINT8
 from dnnkit.core.integers import ceil_div, round_up
 from dnnkit.ops.conv.gpu.boxes import DEPTH, WIDEST_SPACING, best_box, box_count, can_be_mapped, tensor_map
 from dnnkit.ops.conv.gpu.layer import BIAS, OUT, RESIDUAL, Phase, W, X, coordinates
@@ -32,6 +35,21 @@ class _Tile:
     filters: int
     teams: int  # The multiplying warps form two teams of 4, or one of 8 for a tile that needs all their registers.
 
+    def __str__(self) -> str:
+        return f"hopper {self.pixels}x{self.filters}"
+
+
+class Tallying(NamedTuple):
+    """A launch that also takes batch norm's sums of its result. It has the further slots below."""
+
+    name: str
+    seconds: float
+    parts: int
+    program: Callable[[], Program]
+
+
+# The partial sums. For a gradient, the batch norm's input, its activation's mask, and its statistics follow.
+PARTIALS, NORMALIZED, MASK, MEAN, INV_STD = range(OUT + 1, OUT + 6)
 
 _TILES = (_Tile(128, 128, 2), _Tile(128, 256, 1), _Tile(256, 64, 2), _Tile(64, 128, 2), _Tile(64, 64, 2))
 
@@ -41,17 +59,34 @@ def runs_on(card: Card) -> bool:
 
 
 def variants(problem: ConvProblem, card: Card, estimate: Estimate | None = None) -> list[Variant]:
-    if not (runs_on(card) and _accepts(problem)):
-        return []
     found = []
-    for tile in _TILES:
-        spans_groups = problem.groups > 1 and problem.group_outputs % tile.filters
-        if not spans_groups and tile.filters <= round_up(problem.group_outputs, 64) and _stages(card, tile) >= 3:
-            box = best_box(problem, tile.pixels)
-            seconds, program = _seconds(problem, card, tile, box), functools.partial(_program, problem, card, tile, box)
-            seconds = estimate(tile.pixels, tile.filters, tile.teams) if estimate else seconds
-            found.append(Variant.of(problem, f"hopper {tile.pixels}x{tile.filters}", seconds, program))
+    for tile in _tiles(problem, card):
+        box = best_box(problem, tile.pixels)
+        seconds = estimate(tile.pixels, tile.filters, tile.teams) if estimate else _seconds(problem, card, tile, box)
+        found.append(Variant.of(problem, str(tile), seconds, functools.partial(_program, problem, card, tile, box)))
     return found
+
+
+def tallying(problem: ConvProblem, card: Card) -> list[Tallying]:
+    """The sums of a Phase are those of a gradient, whose x and mask must be channels-last without gaps."""
+    found = []
+    for tile in [] if is_wide([problem.out.size]) else _tiles(problem, card):
+        box, blocks = best_box(problem, tile.pixels), _blocks(problem, tile)
+        if blocks <= card.multiprocessors and _stages(card, tile, tallies=True) >= 3:
+            parts = _programs(problem, card, tile, box, tallies=True) // blocks * tile.teams
+            program = functools.partial(_program, problem, card, tile, box, tallies=True)
+            found.append(Tallying(str(tile), _seconds(problem, card, tile, box, tallies=True), parts, program))
+    return found
+
+
+def _tiles(problem: ConvProblem, card: Card) -> list[_Tile]:
+    return [
+        tile
+        for tile in (_TILES if runs_on(card) and _accepts(problem) else ())
+        if not (problem.groups > 1 and problem.group_outputs % tile.filters)
+        and tile.filters <= round_up(problem.group_outputs, 64)
+        and _stages(card, tile) >= 3
+    ]
 
 
 def _accepts(problem: ConvProblem) -> bool:
@@ -72,20 +107,34 @@ def _magnitudes(problem: ConvProblem) -> list[int]:
     return [problem.pixels, problem.w.size, problem.out.size // 64, most_steps, bias_reach, *coordinates(problem)]
 
 
-def _stages(card: Card, tile: _Tile) -> int:
+def _stages(card: Card, tile: _Tile, *, tallies: bool = False) -> int:
     free_bytes = card.shared_bytes - BARRIER_BYTES - 2 * tile.teams * tile.pixels * tile.filters
+    free_bytes -= tallies * 8 * 4 * tile.filters  # for adding the sums of 8 warps
     return min(free_bytes // (2 * (tile.pixels + tile.filters) * DEPTH), MOST_STAGES)
 
 
+def _blocks(problem: ConvProblem, tile: _Tile) -> int:
+    return problem.groups * ceil_div(problem.group_outputs, tile.filters)
+
+
 def _count(problem: ConvProblem, tile: _Tile, box: tuple[int, ...]) -> int:
-    return box_count(problem, box) * problem.groups * ceil_div(problem.group_outputs, tile.filters)
+    return box_count(problem, box) * _blocks(problem, tile)
 
 
-def _seconds(problem: ConvProblem, card: Card, tile: _Tile, box: tuple[int, ...]) -> float:
+def _programs(problem: ConvProblem, card: Card, tile: _Tile, box: tuple[int, ...], *, tallies: bool) -> int:
+    """If they are a multiple of the blocks, each keeps to one block."""
+    spare = card.multiprocessors % _blocks(problem, tile) if tallies else 0
+    return min(_count(problem, tile, box), card.multiprocessors - spare)
+
+
+def _seconds(problem: ConvProblem, card: Card, tile: _Tile, box: tuple[int, ...], *, tallies: bool = False) -> float:
     # Weights cost less than inputs, because many multiprocessors ask for the same ones together.
     step_ns = max(tile.pixels * tile.filters / 52, 1.6 * tile.pixels + 1.2 * tile.filters)
     products_ns = problem.taps * problem.group_inputs // DEPTH * step_ns
     epilogue_ns = 400 + tile.pixels * tile.filters / 30
+    if tallies:
+        epilogue_ns += tile.pixels * tile.filters / 30 + 1000 * isinstance(problem, Phase)
+        card = replace(card, multiprocessors=card.multiprocessors - card.multiprocessors % _blocks(problem, tile))
     tile_ns = max(products_ns, (products_ns + epilogue_ns) / tile.teams)
     count = _count(problem, tile, box)
     seconds = cost.seconds(
@@ -94,7 +143,7 @@ def _seconds(problem: ConvProblem, card: Card, tile: _Tile, box: tuple[int, ...]
     return seconds + (epilogue_ns * 1e-9 if tile.teams > 1 else 0)  # Nothing hides the last epilogue.
 
 
-def _program(problem: ConvProblem, card: Card, tile: _Tile, box: tuple[int, ...]) -> Program:
+def _program(problem: ConvProblem, card: Card, tile: _Tile, box: tuple[int, ...], *, tallies: bool = False) -> Program:
     from dnnkit.ops.conv.gpu.hopper_kernel import Maps, Tiling, hopper_conv
 
     grid = grid_for(card, _magnitudes(problem))
@@ -129,8 +178,29 @@ def _program(problem: ConvProblem, card: Card, tile: _Tile, box: tuple[int, ...]
         "maps": maps,
         "tiling": tiling,
         "epilogue": kernel_epilogue(problem.epilogue, problem.dtype, BIAS, problem.bias, grid),
-        "STAGES": _stages(card, tile),
+        "tally": _tally(problem, grid, box, tallies),
+        "STAGES": _stages(card, tile, tallies=tallies),
         "TEAMS": tile.teams,
     }
-    count = min(tiles, card.multiprocessors)
+    count = _programs(problem, card, tile, box, tallies=tallies)
     return Program(kernel=hopper_conv, arguments=arguments, count=count, warps=8 // tile.teams)
+
+
+def _tally(problem: ConvProblem, grid: Grid, box: tuple[int, ...], tallies: bool) -> Any:
+    from dnnkit.ops.conv.gpu.hopper_tally import KernelTally
+
+    if not tallies:
+        return KernelTally(*[None] * len(KernelTally._fields))
+    read = {
+        "x": (NORMALIZED, problem.dtype),
+        "mask": (MASK, UINT8),
+        "mean": (MEAN, FLOAT32),
+        "inv_std": (INV_STD, FLOAT32),
+    }
+    return KernelTally(
+        partials=Pointer(PARTIALS, FLOAT64, aligned=True),
+        **{name: Pointer(*each, aligned=True) if isinstance(problem, Phase) else None for name, each in read.items()},
+        sizes=tuple(map(grid.integer, (problem.batch, *problem.out.shape[2:]))),
+        shifts=tuple(grid.integer(side.bit_length() - 1) for side in box),
+        channels=problem.out_channels,
+    )

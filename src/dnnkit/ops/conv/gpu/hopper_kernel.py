@@ -21,11 +21,12 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from dnnkit.backends.gpu.epilogue import KernelEpilogue, finish, load_bias
 from dnnkit.backends.gpu.grid import Grid, begin
 from dnnkit.backends.gpu.window import flipped, split_tap
+from dnnkit.ops.conv.gpu import hopper_tally
+from dnnkit.ops.conv.gpu.hopper_tally import KernelTally, team_barrier
 
 # These were renamed after Triton 3.6.
 copy_in = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 _copy_out = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
-_team_barrier = getattr(gl, "barrier", None) or gl.thread_barrier
 
 
 class Maps(NamedTuple):
@@ -70,7 +71,13 @@ class Team(NamedTuple):
 
 @gluon.jit
 def hopper_conv(
-    grid: Grid, maps: Maps, tiling: Tiling, epilogue: KernelEpilogue, STAGES: gl.constexpr, TEAMS: gl.constexpr
+    grid: Grid,
+    maps: Maps,
+    tiling: Tiling,
+    epilogue: KernelEpilogue,
+    tally: KernelTally,
+    STAGES: gl.constexpr,
+    TEAMS: gl.constexpr,
 ) -> None:
     ring = Ring(new_tiles(maps.x, STAGES), new_tiles(maps.w, STAGES), new_barriers(STAGES), new_barriers(STAGES))
     team = Team(new_tiles(maps.out, TEAMS), new_barriers(TEAMS), new_barriers(TEAMS))
@@ -79,8 +86,8 @@ def hopper_conv(
     if TEAMS == 2:
         gl.warp_specialize(
             [
-                (_multiply, (maps, tiling, epilogue, ring, team, 0)),
-                (_multiply, (maps, tiling, epilogue, ring, team, 1)),
+                (_multiply, (maps, tiling, epilogue, tally, ring, team, 0)),
+                (_multiply, (maps, tiling, epilogue, tally, ring, team, 1)),
                 (_fetch, (maps, tiling, ring)),
             ],
             [gl.num_warps(), 1],
@@ -88,7 +95,7 @@ def hopper_conv(
         )
     else:
         gl.warp_specialize(
-            [(_multiply, (maps, tiling, epilogue, ring, team, 0)), (_fetch, (maps, tiling, ring))], [1], [40]
+            [(_multiply, (maps, tiling, epilogue, tally, ring, team, 0)), (_fetch, (maps, tiling, ring))], [1], [40]
         )
 
 
@@ -156,7 +163,9 @@ def _fetch(maps: Maps, tiling: Tiling, ring: Ring) -> None:
 
 
 @gluon.jit
-def _multiply(maps: Maps, tiling: Tiling, epilogue: KernelEpilogue, ring: Ring, team: Team, ME: gl.constexpr) -> None:
+def _multiply(
+    maps: Maps, tiling: Tiling, epilogue: KernelEpilogue, tally: KernelTally, ring: Ring, team: Team, ME: gl.constexpr
+) -> None:
     STAGES: gl.constexpr = ring.full.shape[0]
     TEAMS: gl.constexpr = team.turn.shape[0]
     staging = team.staging.index(ME)
@@ -164,7 +173,9 @@ def _multiply(maps: Maps, tiling: Tiling, epilogue: KernelEpilogue, ring: Ring, 
     FILTERS: gl.constexpr = staging.shape[staging.rank - 1]
     LAYOUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [gl.num_warps(), 1], [16, FILTERS, 16])
 
-    done = 0
+    done, own_block = 0, gl.program_id(0) % tiling.blocks
+    if tally.partials is not None:
+        tallied = hopper_tally.start(tally, own_block, FILTERS)
     for tile in range(gl.program_id(0) + ME * gl.num_programs(0), tiling.tiles, TEAMS * gl.num_programs(0)):
         image, position, block = _origin(tile, tiling)
         corner = (image,) + position + (block * FILTERS,)
@@ -205,10 +216,15 @@ def _multiply(maps: Maps, tiling: Tiling, epilogue: KernelEpilogue, ring: Ring, 
             else:
                 result = finish(epilogue, sums, bias, addend).to(staging.dtype)
         as_matrix(staging).store(result)
+        if tally.partials is not None:
+            tallied = hopper_tally.add(tally, tallied, as_matrix(staging), (image,) + position, own_block)
         hopper.fence_async_shared()
-        _team_barrier()
+        team_barrier()
         _copy_out(maps.out, corner, staging)
         done += 1
+    if tally.partials is not None:
+        part, parts = gl.program_id(0) // tiling.blocks * TEAMS + ME, gl.num_programs(0) // tiling.blocks * TEAMS
+        hopper_tally.store(tally, tallied, own_block, part, parts)
     tma.store_wait(0)
 
 
@@ -216,4 +232,4 @@ def _multiply(maps: Maps, tiling: Tiling, epilogue: KernelEpilogue, ring: Ring, 
 def _wait_for_staging() -> None:
     """Until the last result has left it."""
     tma.store_wait(0)
-    _team_barrier()
+    team_barrier()
