@@ -106,6 +106,31 @@ def test_no_pair_of_products_saturates(isa, groups):
     assert pointwise(np.int8([-128, 127]), np.int8([-127, 1])) == {16383}
 
 
+@pytest.mark.parametrize("isa", INTEGER_ISAS[1:])
+@pytest.mark.parametrize("algorithm", ["direct", "gemm"])
+def test_sums_on_either_side_of_16_bits(isa, algorithm):
+    """Inputs in proportion to the weights reach the bound that 16-bit sums rely on. Each image has one such step."""
+    random, levels = np.random.default_rng(0), np.arange(256)
+    w = random.integers(-3, 4, (64, 32, 3), np.int8)
+    x = np.zeros((256, 32, 3), np.uint8)
+    with dk.config(max_isa=isa):
+        for tap, weight, channels in ((0, 16, np.r_[:32]), (1, -128, np.r_[2:32:4, 3:32:4]), (2, 127, np.r_[28, 29])):
+            x[...], w[17 * tap + 5, :, tap] = 0, 0
+            x[:, channels, tap], w[17 * tap + 5, channels, tap] = levels[:, None], weight
+            for images in (x, x[random.permutation(256)]):
+                y = dk.integer_conv(images, w, algorithm=algorithm)
+                np.testing.assert_array_equal(y[..., 0], np.einsum("nct,kct->nk", images, w, dtype=int))
+
+
+@pytest.mark.parametrize("name", ["many_rows", "many_segments"])
+def test_small_codes_with_a_few_large_ones(name):
+    function, (x, *rest), named = draw_call(LARGE[name].but(residual=None, y_dtype=None))
+    x[...] = np.where(np.random.default_rng(0).random(x.shape) < 0.002, x, x // 32)
+    expected = function(x, *rest, **named, algorithm="reference")
+    for algorithm in ("direct", "gemm"):
+        np.testing.assert_array_equal(function(x, *rest, **named, algorithm=algorithm), expected)
+
+
 @pytest.mark.parametrize("isa", INTEGER_ISAS)
 def test_every_pair_of_codes(isa):
     for x_type, w_type in ((np.uint8, np.int8), (np.int8, np.uint8)):

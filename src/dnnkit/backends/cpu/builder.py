@@ -25,14 +25,15 @@ class Module:
 
 
 class Variable:
-    """A value that can change. It is a stack slot here, and a register once compiled."""
+    """A value that can change. It is a stack slot here, and a register once compiled, unless `in_memory`."""
 
-    def __init__(self, builder: "Builder", initial: Value) -> None:
+    def __init__(self, builder: "Builder", initial: Value, *, in_memory: bool = False) -> None:
         self._builder, self._type, self._slot = builder, initial.type, builder.allocate(str(initial.type))
+        self._in_memory = in_memory
         self.set(initial)
 
     def get(self) -> Value:
-        return self._builder.load(self._type, self._slot)
+        return self._builder.load(self._type, self._slot, again=self._in_memory)
 
     def set(self, value: Operand) -> None:
         self._builder.store(self._builder.constant(self._type, value), self._slot)
@@ -141,13 +142,16 @@ class Builder:
 
     def dot_saturating(self, total: Value, x: Value, w: Value) -> Value:
         """Each 16-bit lane adds its two products of an unsigned and a signed byte. Both additions saturate."""
-        x, w = (self.reinterpret(each, I8.times(2 * total.type.lanes)) for each in (x, w))
-        if self.target.architecture == "x86_64" and self.target.vector_bytes > 16:
-            pair = self.x86(total.type, "pmadd.ub.sw" if self.target.vector_bytes < 64 else "pmaddubs.w", x, w)
-        else:
-            wide = self._pair_sums(self.convert(x, x.type.of(I32)), self.convert(w, w.type.of(I32), signed=True))
-            pair = self.convert(self.clamp(wide, -32768, 32767), total.type)
-        return self.math("sadd.sat", total, pair)
+        return self.math("sadd.sat", total, self.byte_pairs(x, w))
+
+    def byte_pairs(self, x: Value, w: Value) -> Value:
+        """For each 16-bit lane, the saturated sum of its two products of an unsigned and a signed byte."""
+        size = self.target.vector_bytes
+        x, w = (self.reinterpret(each, I8.times(size)) for each in (x, w))
+        if self.target.architecture == "x86_64" and size > 16:
+            return self.x86(I16.times(size // 2), "pmadd.ub.sw" if size < 64 else "pmaddubs.w", x, w)
+        wide = self._pair_sums(self.convert(x, x.type.of(I32)), self.convert(w, w.type.of(I32), signed=True))
+        return self.convert(self.clamp(wide, -32768, 32767), I16.times(size // 2))
 
     def _pair_sums(self, x: Value, y: Value) -> Value:
         even, odd = (self.shuffle(x * y, range(first, x.type.lanes, 2)) for first in (0, 1))

@@ -65,6 +65,9 @@ class Staging(NamedTuple):
     def nbytes(self, size: Sequence[int]) -> int:
         return self.cells(size) * self.channels * self.dtype.size
 
+    def used_bytes(self, box: Box) -> Index:
+        return box.size[0] * self._strides(box.size)[0]
+
     def inputs(self, box: Box, start: Value) -> Inputs:
         """Where `stage` puts them."""
         image, *strides = self._strides(box.size)

@@ -312,12 +312,12 @@ def _table_key(b: KernelBuilder, layer: Layer, number: Value, box: Box, of_phase
     return number
 
 
-def unfolding(layer: Layer, blocking: Blocking, *, patches: bool) -> tuple[bool, ...] | None:
+def unfolding(layer: Layer, blocking: Blocking, *, patches: bool, in_place: bool = True) -> tuple[bool, ...] | None:
     """With `patches`, every axis is unfolded. Otherwise only those whose windows do not overlap. None is no staging."""
     as_they_lie = (
         layer.x.interleaved and layer.padding_mode is None and (not patches or all(w.taps == 1 for w in layer.windows))
     )
-    if as_they_lie and layer.dtype == blocking.tile.operand and not blocking.reads_past_inputs:
+    if in_place and as_they_lie and layer.dtype == blocking.tile.operand and not blocking.reads_past_inputs:
         return None
     return tuple(patches or window.stride >= window.taps for window in layer.windows)
 

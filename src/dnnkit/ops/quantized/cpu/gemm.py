@@ -3,10 +3,14 @@
 import math
 from dataclasses import dataclass, field, replace
 
+from dnnkit.backends.cpu.launch import Work
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.cpu import gemm
+from dnnkit.ops.conv.cpu.blocking import Blocking
+from dnnkit.ops.conv.problem import ConvProblem
 from dnnkit.ops.quantized.cpu import kernel
+from dnnkit.ops.quantized.cpu.bounded_tile import BoundedTile, with_lengths
 from dnnkit.ops.quantized.problem import QuantizedProblem
 
 
@@ -14,9 +18,21 @@ from dnnkit.ops.quantized.problem import QuantizedProblem
 class FromMatrix(gemm.FromMatrix, kernel.IntegerTiled):
     room: float = field(default=math.inf, repr=False)
 
+    def work(self, problem: ConvProblem, threads: int) -> Work:
+        work = super().work(problem, threads)
+        if not isinstance(self.blocking.tile, BoundedTile):
+            return work
+        arguments = {**work.arguments, "lengths": work.shared_bytes}
+        return work._replace(arguments=arguments, shared_bytes=with_lengths(work.shared_bytes))
+
 
 def kernels(problem: QuantizedProblem, kind: type[FromMatrix] = FromMatrix) -> list[kernel.IntegerTiled]:
-    return [replace(each, unfolded=(True,) * 3) for each in kernel.kernels(problem, patches=True, kind=kind)]
+    found = kernel.kernels(problem, patches=True, kind=kind)
+    return [replace(each, blocking=_on_matrix(each.blocking), unfolded=(True,) * 3) for each in found]
+
+
+def _on_matrix(blocking: Blocking) -> Blocking:
+    return blocking._replace(tile=BoundedTile(in_matrix=True)) if isinstance(blocking.tile, BoundedTile) else blocking
 
 
 def candidates(problem: QuantizedProblem, settings: Settings) -> list[Candidate]:

@@ -4,10 +4,11 @@ With an instruction that multiplies four bytes to a lane, the multipliers bound 
 ones, requantizing costs half as much again.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from dnnkit.backends.cpu.gemm_tile import BroadcastTile, most_rows, operand_type
+from dnnkit.backends.cpu.gemm_tile import BroadcastTile, Tile, most_rows, operand_type
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Launch, Work
 from dnnkit.backends.cpu.values import Value
@@ -17,12 +18,15 @@ from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch.algorithm import Candidate, Kernel, OpenKernel, Run
 from dnnkit.ops.conv.cpu.binding import offers
 from dnnkit.ops.conv.cpu.blocking import Blocking
+from dnnkit.ops.conv.cpu.boxes import Box
 from dnnkit.ops.conv.cpu.destination import Destination
 from dnnkit.ops.conv.cpu.group_tile import GroupDotTile
 from dnnkit.ops.conv.cpu.layer import Layer
+from dnnkit.ops.conv.cpu.staging import Staging
 from dnnkit.ops.conv.cpu.tiled import Ends, Tiled, unfolding
 from dnnkit.ops.conv.problem import ConvProblem
-from dnnkit.ops.quantized.cpu import requantize
+from dnnkit.ops.quantized.cpu import bounded_tile, requantize
+from dnnkit.ops.quantized.cpu.bounded_tile import BoundedTile
 from dnnkit.ops.quantized.cpu.saturating_tile import SaturatingTile
 from dnnkit.ops.quantized.cpu.weights import IntegerWeights
 from dnnkit.ops.quantized.problem import SATURATING_RUN, Quantization, QuantizedProblem
@@ -44,6 +48,19 @@ class IntegerTiled(Tiled):
         blocking = self.blocking._replace(rows=0)
         return IntegerWeights(blocking, self.outer_taps, self.segments, self.segment, self.outlier_bits)
 
+    @functools.cached_property
+    def staging(self) -> Staging | None:
+        """A bounded tile's steps must start where they were measured."""
+        plain = super().staging
+        if plain and isinstance(self.blocking.tile, BoundedTile):
+            return plain._replace(channels=round_up(plain.channels, bounded_tile.STEP))
+        return plain
+
+    def stage(self, b: KernelBuilder, box: Box, slab: Value, start: Value) -> None:
+        super().stage(b, box, slab, start)
+        if self.staging and isinstance(self.blocking.tile, BoundedTile):
+            self.blocking.tile.measure(b, start, self.staging.used_bytes(box))
+
     def packing(self, w: ArraySpec) -> IntegerWeights:
         return self.weights
 
@@ -57,7 +74,11 @@ class IntegerTiled(Tiled):
 
     def work(self, problem: ConvProblem, threads: int) -> Work:
         work, scratch = super().work(problem, threads), super().work(_endless(problem), 1).scratch
-        return work._replace(arguments={**work.arguments, **requantize.UNBOUND}, scratch=scratch)
+        arguments = {**work.arguments, **requantize.UNBOUND}
+        if isinstance(self.blocking.tile, BoundedTile):
+            arguments |= {"limits": self.weights.limits, "lengths": scratch["staged"]}
+            scratch = {**scratch, "staged": bounded_tile.with_lengths(scratch["staged"])}
+        return work._replace(arguments=arguments, scratch=scratch)
 
 
 def _endless(problem: ConvProblem) -> ConvProblem:
@@ -71,8 +92,10 @@ def _blockings(layer: Layer, *, saturating: bool) -> Iterator[Blocking]:
         yield Blocking(SaturatingTile(), min(round_up(needed, 2), 4), most_rows(target, 2), *shape, slab_vectors=0)
         return
     dense = BroadcastTile(operand_type(target, layer.dtype))
+    # Never both: a search times them on random codes, which are unlike a network's, and would pick the wrong one.
+    tile: Tile = BoundedTile() if bounded_tile.serves(layer) else dense
     for vectors in sorted({min(needed, each) for each in ((2, 3, 4) if target.registers > 16 else (2,))}):
-        yield Blocking(dense, vectors, most_rows(target, vectors), *shape)
+        yield Blocking(tile, vectors, most_rows(target, vectors), *shape)
     width = layer.lanes * dense.step_inputs
     if layer.groups > 1 and inputs == outputs and width % inputs == 0:
         tile, sharing = GroupDotTile(dense.operand, max(inputs, dense.step_inputs)), min(width // inputs, layer.groups)
@@ -91,9 +114,10 @@ def kernels(problem: QuantizedProblem, *, patches: bool, kind: type[IntegerTiled
     result = "sums" if not problem.requantizes else "rounded once" if problem.rounds_once else "real"
     outlier_bits, found = problem.w.outlier_bits if saturating else None, []
     for blocking in _blockings(layer, saturating=saturating):
-        unfolded = unfolding(layer, blocking, patches=patches)
+        measured = isinstance(blocking.tile, BoundedTile)
+        unfolded = unfolding(layer, blocking, patches=patches, in_place=not measured)
         # Where inputs do not fill whole steps, as in a stem, a step runs on into the next tap instead of being padded.
-        runs_on = saturating or (layer.groups == 1 and blocking.reads_past_inputs)
+        runs_on = saturating or (layer.groups == 1 and blocking.reads_past_inputs and not measured)
         merged = 0 if not runs_on else 3 if patches else int(_columns_follow_on(layer, unfolded))
         found.append(kind(layer, blocking, unfolded, merged, result=result, outlier_bits=outlier_bits))
     return found

@@ -6,7 +6,8 @@ All but the third term is known for each channel, and starts the sums along with
 narrower pass, which only a call with asymmetric weights makes. Sums may wrap on the way, since the result fits.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from dnnkit.ops.conv.cpu.destination import Destination, Place
 from dnnkit.ops.conv.cpu.group_tile import GroupDotTile
 from dnnkit.ops.conv.cpu.layer import ARRAYS
 from dnnkit.ops.conv.cpu.sweeps import Sweep
+from dnnkit.ops.quantized.cpu.bounded_tile import BoundedTile, safe_step
 from dnnkit.ops.quantized.cpu.saturating_tile import SaturatingTile, exact_step
 from dnnkit.ops.quantized.cpu.weights import IntegerWeights
 from dnnkit.ops.quantized.problem import Quantization, QuantizedProblem
@@ -137,7 +139,11 @@ class IntegerEnds:
         return [blocking.tile.start(b, [total.get() for total in row]) for row in sums]
 
     def _add_exactly(self, sums: Sums, sweep: Sweep, panel: Value) -> None:
-        step = exact_step if isinstance(self._blocking.tile, SaturatingTile) else self._blocking.turn
+        step: Callable[..., None] = self._blocking.turn
+        if isinstance(self._blocking.tile, SaturatingTile):
+            step = exact_step
+        elif isinstance(self._blocking.tile, BoundedTile):
+            step = functools.partial(safe_step, vectors=self._blocking.vectors)  # the weights are ones
         for sources, weights in sweep(panel):
             step(self._b, sums, sources, weights)
 

@@ -2,6 +2,7 @@
 
 The blocks of output channels are [block][segment][outer tap][step][lane][input]. Then comes a block of ones, whose
 sums are the row offsets; then the outliers' blocks, if they are split off; then each output channel's sum of weights.
+For a bounded tile, the limit of each step of the blocks comes last.
 """
 
 import ctypes
@@ -15,6 +16,8 @@ from dnnkit.core.settings import Settings
 from dnnkit.ops.conv.cpu.binding import Packer
 from dnnkit.ops.conv.cpu.blocking import Blocking
 from dnnkit.ops.conv.cpu.group_tile import GroupDotTile
+from dnnkit.ops.quantized.cpu import bounded_tile
+from dnnkit.ops.quantized.cpu.bounded_tile import BoundedTile
 
 
 class IntegerWeights(NamedTuple):
@@ -44,8 +47,13 @@ class IntegerWeights(NamedTuple):
         return self.outliers + (self.ones if self.outlier_bits else 0)
 
     @property
-    def nbytes(self) -> int:
+    def limits(self) -> int:
         return self.column_sums + 4 * (self.blocking.groups * self.blocking.group_outputs + self.blocking.width)
+
+    @property
+    def nbytes(self) -> int:
+        steps = self.ones // (bounded_tile.STEP * self.blocking.width)
+        return self.limits + isinstance(self.blocking.tile, BoundedTile) * steps * bounded_tile.MEASURE_BYTES
 
     @property
     def scratch_bytes(self) -> int:
@@ -70,6 +78,10 @@ class IntegerWeights(NamedTuple):
             self._arrange(self._in_blocks(matrix * ~fits), memory[self.outliers : self.column_sums])
             matrix = matrix * fits
         self._arrange(self._in_blocks(matrix), memory[: self.ones])
+        if isinstance(self.blocking.tile, BoundedTile):
+            quads = bounded_tile.STEP // bounded_tile.QUAD
+            steps = memory[: self.ones].reshape(-1, quads, bounded_tile.QUAD * self.blocking.width)
+            memory[self.limits :].view(np.int16)[:] = bounded_tile.limits(steps).ravel()
 
     def _in_blocks(self, matrix: np.ndarray) -> np.ndarray:
         """With zeros for the output channels that a block lacks."""
@@ -89,7 +101,8 @@ class IntegerWeights(NamedTuple):
             by_tap = matrix.reshape(-1, width, self.outer_taps, group).swapaxes(1, 2)
             arranged = by_tap[:, :, output, input % group] * (output // group == input // group)
         else:
-            shape = -1, width, self.outer_taps, self.segments, self.segment // tile.step_inputs, tile.step_inputs
+            per_lane = min(tile.step_inputs, 4)
+            shape = -1, width, self.outer_taps, self.segments, self.segment // per_lane, per_lane
             arranged = _padded(matrix, 2, self.segments * self.segment).reshape(shape).transpose(0, 3, 2, 4, 1, 5)
         target.view(f"i{tile.operand.size}").reshape(arranged.shape)[...] = arranged
 
