@@ -8,7 +8,6 @@ compiled sides with mode="reduce-overhead". In inference, Inductor has freezing 
 import argparse
 import itertools
 import multiprocessing
-import os
 import statistics
 import time
 import traceback
@@ -96,31 +95,11 @@ def serve(options, name, side, pipe):
         pipe.send(None)
 
 
-def compile_block(options, name, place):
-    """GPU kernels compile one at a time, so other processes fill Triton's cache, each with those of one block."""
-    model, x = prepared(options, name, "accelerate")
-    stages = [each for each in itertools.accumulate(blocks for _, blocks in networks.STAGES) if each < place - 1]
-    if place:
-        side = 56 >> len(stages)
-        x = x.new_empty(len(x), side, side, next(model[place].parameters()).shape[1]).permute(0, 3, 1, 2)
-        x = x.normal_().bfloat16().requires_grad_(options.train)
-    with torch.set_grad_enabled(options.train), autocast(x):
-        y = model[place](x)
-    if options.train:
-        y.backward(torch.ones_like(y))
-
-
 def main(options):
-    # Otherwise Inductor gives Triton a cache of its own, without what `compile_block` compiles.
-    os.environ.setdefault("TRITON_CACHE_DIR", os.path.expanduser("~/.triton/cache"))
     context, pipes = multiprocessing.get_context("spawn"), {}
     for key in itertools.product(options.networks, options.sides):
         pipes[key], other_end = context.Pipe()
         context.Process(target=serve, args=(options, *key, other_end)).start()
-    if options.device == "cuda":
-        with context.Pool(min(multiprocessing.cpu_count(), 10)) as pool:
-            blocks = itertools.product([options], options.networks, (15, 14, 9, 8, 5, 4, 2, 1))
-            pool.starmap(compile_block, blocks, 1)
     ready = {key: answer for key, pipe in pipes.items() if (answer := pipe.recv())}
     times = {key: [] for key in ready}
     for turn in [True] * ROUNDS + [False]:

@@ -22,6 +22,6 @@ def launches(card):
 if __name__ == "__main__":
     target = CARDS[sys.argv[1]]
     for number, tiles in enumerate(launches(target)):
-        for launch in tiles if sys.argv[2:] else tiles[number : number + 1]:
+        for launch in tiles if sys.argv[2:] else tiles[-1:] if number in (1, 2) else ():
             print(launch.name, flush=True)
             check_program(launch.program(), target)

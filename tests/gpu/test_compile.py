@@ -26,6 +26,12 @@ def test_the_kernels_of_training_and_of_the_other_algorithms_compile(target):
     assert ("hopper_weights" in compiled) == hopper.runs_on(CARDS[target])
 
 
+@pytest.mark.long
+@pytest.mark.skipif(not hopper.runs_on(CARDS["sm_90"]), reason="needs a known Triton")
+def test_hoppers_kernel_compiles_with_batch_norms_sums():
+    assert len(run_module("tests.gpu.cross_compile_links", "sm_90").splitlines()) == 2
+
+
 @pytest.mark.parametrize(
     ("target", "version", "offered"),
     [("sm_90", "3.6.0", True), ("sm_90", "3.60.0", False), ("sm_90", "4.0.0", False), ("sm_80", "3.6.0", False)],

@@ -37,7 +37,9 @@ def lay_out(
     shape, order, dtype = of_weights
     if shape:
         route.make(
-            "dw", ArraySpec.dense(shape, order, as_dtype("w_dtype", dtype, DTYPES.values()), route.specs["x"].device), order
+            "dw",
+            ArraySpec.dense(shape, order, as_dtype("w_dtype", dtype, DTYPES.values()), route.specs["x"].device),
+            order,
         )
         route.call(CONV_BACKWARD_WEIGHTS, "dz", "y" if specs["statistics"] else "x", "dw", w_shape=shape, **options)
     if specs["statistics"]:
