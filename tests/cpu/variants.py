@@ -9,11 +9,12 @@ import dnnkit as dk
 from dnnkit.backends.cpu import targets
 from dnnkit.core import settings
 from dnnkit.core.arrays import addresses
+from dnnkit.core.dtypes import UINT8
 from dnnkit.dispatch.plan import bind
 from tests.conv_cases import check
 
 ISAS = [target.name for target in targets.available() if not target.byte_dot]
-INTEGER_ISAS = [target.name for target in targets.available() if not target.bfloat16_dot]
+INTEGER_ISAS = [target.name for target in targets.available() if target.serves(UINT8)]
 each_isa = pytest.mark.parametrize("isa", [name for name in ISAS if not name.endswith("bf16")])
 
 

@@ -11,7 +11,18 @@ from typing import Any
 from dnnkit.core import checks
 
 MOST_THREADS = 1024
-ISA_NAMES = ("portable", "avx2", "avx_vnni", "avx512", "avx512_vnni", "avx512_bf16", "neon", "neon_dot", "neon_bf16")
+ISA_NAMES = (
+    "portable",
+    "avx2",
+    "avx_vnni",
+    "avx512",
+    "avx512_vnni",
+    "avx512_bf16",
+    "amx",
+    "neon",
+    "neon_dot",
+    "neon_bf16",
+)
 
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 

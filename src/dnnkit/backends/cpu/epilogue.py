@@ -47,7 +47,13 @@ class EpilogueForm(NamedTuple):
         return b.fma(load_old(), b.real("blend.beta", result.type), result) if self.reads_out else result
 
     def emit(
-        self, b: KernelBuilder, cells: Sequence[Cell], out_dtype: DType, residual_dtype: DType | None = None
+        self,
+        b: KernelBuilder,
+        cells: Sequence[Cell],
+        out_dtype: DType,
+        residual_dtype: DType | None = None,
+        *,
+        may_flush: bool = False,
     ) -> None:
         """Finish and store the cells, in order. All reads come first, so two cells may share an address."""
         parameters = self.activation_parameters(b, cells[0].total.type)
@@ -58,7 +64,7 @@ class EpilogueForm(NamedTuple):
             result = activate(b, self.activation, total, parameters)
             results.append(self.blend(b, result, functools.partial(floats.load, b, out_dtype, out, count)))
         for cell, result in zip(cells, results):
-            floats.store(b, out_dtype, result, cell.out, cell.lanes)
+            floats.store(b, out_dtype, result, cell.out, cell.lanes, may_flush=may_flush)
 
 
 def _parameters(epilogue: Epilogue) -> tuple[float, ...]:

@@ -4,7 +4,7 @@
 """
 
 from dnnkit.backends.cpu.builder import Builder
-from dnnkit.backends.cpu.values import F16, F32, F64, I8, I16, I32, I64, Type, Value
+from dnnkit.backends.cpu.values import BF16, F16, F32, F64, I8, I16, I32, I64, Type, Value
 from dnnkit.core.dtypes import BFLOAT16, DType
 
 
@@ -23,8 +23,16 @@ def load(b: Builder, dtype: DType, address: Value, count: int | None = None) -> 
     return widen(b, dtype, b.resize(b.load(stored_type(dtype).times(count or lanes), address), lanes))
 
 
-def store(b: Builder, dtype: DType, value: Value, address: Value, count: int | None = None) -> None:
-    b.store(b.resize(narrow(b, dtype, value), count or value.type.lanes), address)
+def store(
+    b: Builder, dtype: DType, value: Value, address: Value, count: int | None = None, *, may_flush: bool = False
+) -> None:
+    """x86 rounds to bfloat16 in one instruction, for a result that `may_flush` its subnormal numbers to zero."""
+    if may_flush and dtype == BFLOAT16 and b.target.bfloat16_dot and b.target.architecture == "x86_64":
+        rounded = b.intrinsic(value.type.of(BF16), "x86.avx512bf16.cvtneps2bf16.512", value)
+        stored = b.reinterpret(rounded, value.type.of(I16))
+    else:
+        stored = narrow(b, dtype, value)
+    b.store(b.resize(stored, count or value.type.lanes), address)
 
 
 def widen(b: Builder, dtype: DType, stored: Value) -> Value:

@@ -1,7 +1,9 @@
 """The instruction sets that kernels are generated for, and which of them this machine has."""
 
+import ctypes
 import functools
 import platform
+import sys
 from typing import NamedTuple
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found,unused-ignore]
@@ -24,10 +26,13 @@ class Target(NamedTuple):
     converts_float16: bool = True
     bfloat16_dot: bool = False
     byte_dot: DType | None = None  # the inputs that it multiplies by int8 weights, four to a lane
+    amx: bool = False
 
     def serves(self, dtype: DType) -> bool:
         """Whether that type has a use for its extension, if it has one."""
-        return dtype == BFLOAT16 if self.bfloat16_dot else dtype.is_integer or not self.byte_dot
+        if self.byte_dot and dtype.is_integer:
+            return True
+        return dtype == BFLOAT16 if self.bfloat16_dot else not self.byte_dot
 
     def lanes(self, dtype: DType) -> int:
         """The sums of that type in one vector."""
@@ -47,6 +52,14 @@ FAMILIES = {
         _AVX512,
         _AVX512._replace(name="avx512_vnni", features="+avx512vnni", byte_dot=UINT8),
         _AVX512._replace(name="avx512_bf16", features="+avx512bf16", bfloat16_dot=True),
+        _AVX512._replace(
+            name="amx",
+            features="+avx512vnni,+avx512bf16,+amx-tile,+amx-int8,+amx-bf16",
+            cache_bytes=1 << 21,
+            bfloat16_dot=True,
+            byte_dot=UINT8,
+            amx=True,
+        ),
     ),
     "aarch64": (
         _NEON._replace(name="portable", registers=16, cache_bytes=1 << 18, converts_float16=False),
@@ -76,8 +89,19 @@ _NUMPY_FEATURES = {
 _LLVM_FEATURES = {"avx_vnni": "avxvnni", "avx512_bf16": "avx512bf16", "neon_bf16": "bf16"}
 
 
+_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
+
+
+def _may_use_amx() -> bool:
+    """Linux grants it to the whole process and to its forks, and refuses where the processor has none."""
+    arguments = map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA))
+    return sys.platform == "linux" and _host_has("avx512_vnni") and ctypes.CDLL(None).syscall(*arguments) == 0
+
+
 @functools.cache
 def _host_has(name: str) -> bool:
+    if name == "amx":
+        return _may_use_amx()
     if name in _NUMPY_FEATURES:
         return all(__cpu_features__[feature] for feature in _NUMPY_FEATURES[name])
     with forking.guard:
@@ -101,4 +125,6 @@ def current(dtype: DType | None = None) -> Target:
         if ceiling not in names:
             raise InvalidArgument(f"max_isa must be one of {', '.join(names)} on this machine; got {ceiling!r}")
         family = family[: names.index(ceiling) + 1]
+    else:  # AMX runs only where it is asked for
+        family = tuple(target for target in family if not target.amx)
     return next(each for each in reversed(family) if (dtype is None or each.serves(dtype)) and _host_has(each.name))

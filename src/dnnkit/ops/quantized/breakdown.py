@@ -20,7 +20,7 @@ from dnnkit.ops.conv.cpu.destination import Destination, Place
 from dnnkit.ops.conv.cpu.tiled import Ends
 from dnnkit.ops.conv.problem import ConvProblem
 from dnnkit.ops.quantized.api import integer_conv
-from dnnkit.ops.quantized.cpu import gemm, kernel
+from dnnkit.ops.quantized.cpu import amx_kernel, gemm, kernel
 from dnnkit.ops.quantized.problem import QuantizedProblem
 
 _GATHERING, _BLOCKS, _FINISHING = range(3)
@@ -36,7 +36,8 @@ def _clocked(b: KernelBuilder, phase: int) -> Iterator[None]:
 
 class _ClockedEnds:
     def __init__(self, b: KernelBuilder, ends: Ends) -> None:
-        self._b, self._ends, self.start = b, ends, ends.start
+        self._b, self._ends = b, ends
+        self.start, self.ones, self.completed = ends.start, ends.ones, ends.completed
 
     def finish(self, totals: list[Value], places: list[Place]) -> None:
         with _clocked(self._b, _FINISHING):
@@ -68,6 +69,11 @@ class _ClockedFromMatrix(_Clocked, gemm.FromMatrix):
     pass
 
 
+@dataclass(frozen=True, kw_only=True)
+class _ClockedAmx(_Clocked, amx_kernel.IntegerAmx):
+    pass
+
+
 def breakdown(x: Any, w: Any, *, x_zero_point: Any = 0, w_zero_point: Any = 0, **options: Any) -> dict[str, float]:
     """The seconds of one call of `dk.integer_conv` on one thread, split as the clocks inside it were.
 
@@ -84,7 +90,9 @@ def breakdown(x: Any, w: Any, *, x_zero_point: Any = 0, w_zero_point: Any = 0, *
         if unfused:
             kernels = gemm.kernels(problem, _ClockedFromMatrix)
         else:
-            kernels = kernel.kernels(problem, patches=chosen.algorithm == "implicit_gemm", kind=_Clocked)
+            patches = chosen.algorithm == "implicit_gemm"
+            kernels = kernel.kernels(problem, patches=patches, kind=_Clocked)
+            kernels += amx_kernel.kernels(problem, patches=patches, kind=_ClockedAmx)
         same = [replace(each, clocks=numpy_address(clocks)) for each in kernels if each.variant == chosen.variant]  # type: ignore[call-arg]
         run = kernel.candidates(problem, current, same)[0].build().bind(problem.parameters(**zero_points))
 

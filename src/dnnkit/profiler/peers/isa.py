@@ -15,6 +15,7 @@ X86_CEILINGS = {  # None where the library has nothing better. FBGEMM has nothin
     "avx512": ("AVX512_CORE", "AVX512", None),
     "avx512_vnni": ("AVX512_CORE_VNNI", None, None),
     "avx512_bf16": ("AVX512_CORE_BF16", None, None),
+    "amx": (None, None, None),
 }
 
 

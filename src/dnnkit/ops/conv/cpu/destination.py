@@ -81,8 +81,8 @@ class Destination(NamedTuple):
         residual = self.residual and self.residual.start + place.residual + channel * self.residual.channel_stride
         return Cell(total, count, out, residual)
 
-    def write(self, b: KernelBuilder, cells: Sequence[Cell]) -> None:
-        self.layer.epilogue.emit(b, cells, self.out.dtype, self.residual and self.residual.dtype)
+    def write(self, b: KernelBuilder, cells: Sequence[Cell], *, may_flush: bool = False) -> None:
+        self.layer.epilogue.emit(b, cells, self.out.dtype, self.residual and self.residual.dtype, may_flush=may_flush)
 
     def prefetch(self, b: KernelBuilder, places: Sequence[Place], channels: int) -> None:
         """Ask for the pixels' lines before their sums are made, so that the epilogue does not wait for them."""

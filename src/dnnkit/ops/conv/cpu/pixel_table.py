@@ -29,6 +29,9 @@ class PixelTable:
     def inputs(self, first: Value, rows: int) -> list[Value]:
         return self._field(0, first, rows)
 
+    def replace_inputs(self, pixel: Value, value: Value) -> None:
+        self._b.store(value, self._start + pixel * _ENTRY_BYTES)
+
     def places(self, first: Value, rows: int) -> list[Place]:
         return list(map(Place, self._field(1, first, rows), self._field(2, first, rows)))
 

@@ -70,12 +70,20 @@ class Staging(NamedTuple):
 
     def inputs(self, box: Box, start: Value) -> Inputs:
         """Where `stage` puts them."""
-        image, *strides = self._strides(box.size)
+        steps, taps = self._steps_and_taps(box.size)
+        return Inputs(Tensor(start, self.dtype, steps, self.dtype.size), taps)
+
+    def steps(self, size: Sequence[int]) -> tuple[int, ...]:
+        """The bytes from the inputs of one pixel to those of the next, along each dimension."""
+        return cast(tuple[int, ...], self._steps_and_taps(size)[0])
+
+    def _steps_and_taps(self, size: Sequence[Index]) -> tuple[tuple[Index, ...], tuple[Index, ...]]:
+        image, *strides = self._strides(size)
         steps, taps = [image], []
         for outer, inner, window, unfolded in zip(strides[:3], strides[3:], self.layer.windows, self.unfolded):
             steps.append(outer if unfolded else outer * window.stride)
             taps.append(inner if unfolded else outer * window.dilation)
-        return Inputs(Tensor(start, self.dtype, tuple(steps), self.dtype.size), tuple(taps))
+        return tuple(steps), tuple(taps)
 
     def clear(self, b: KernelBuilder, box: Box, start: Value, used: int) -> None:
         """For cells with room for more channels than are `used`. `stage` never writes the rest."""

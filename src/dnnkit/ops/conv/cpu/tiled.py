@@ -17,7 +17,7 @@ from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.gemm_tile import Lookahead, Stream, Sums, row_tiles, tile_count, with_earlier
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
-from dnnkit.backends.cpu.values import Value
+from dnnkit.backends.cpu.values import BOOL, Index, Value
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.cpu import costs, sweeps
@@ -45,10 +45,20 @@ class Ends(Protocol):
     def finish(self, totals: list[Value], places: list[Place]) -> None:
         """The totals of each row follow those of the one before."""
 
+    # For sums that start from zero, as those of AMX do.
 
-class _FloatEnds:
-    def __init__(self, b: KernelBuilder, blocking: Blocking, destination: Destination, outputs: int) -> None:
-        self._b, self._tile, self._destination = b, blocking.tile, destination
+    def ones(self) -> tuple[Value, Value]:
+        """Whether `completed` needs the sums of the inputs alone, and the panel of weights that gives those."""
+
+    def completed(self, sums: list[Value], input_sums: Value) -> list[Value]:
+        """The totals of one row. `input_sums` is the address of a vector."""
+
+
+class FloatEnds:
+    def __init__(
+        self, b: KernelBuilder, blocking: Blocking, destination: Destination, outputs: int, *, may_flush: bool = False
+    ) -> None:
+        self._b, self._tile, self._destination, self._may_flush = b, blocking.tile, destination, may_flush
         self._vectors = list(zip(range(0, outputs, blocking.lanes), blocking.lane_counts(outputs)))
         self._bias = [destination.layer.load_bias(b, destination.first_channel + at, n) for at, n in self._vectors]
 
@@ -56,9 +66,16 @@ class _FloatEnds:
         initial = [self._b.select(segment.equals(0), value, 0) for value in self._bias]
         return [self._tile.start(self._b, initial) for _ in range(rows)]
 
+    def ones(self) -> tuple[Value, Value]:
+        return self._b.constant(BOOL, False), self._b.array(ARRAYS.index("w"))
+
+    def completed(self, sums: list[Value], input_sums: Value) -> list[Value]:
+        return [total + bias for total, bias in zip(sums, self._bias)]
+
     def finish(self, totals: list[Value], places: list[Place]) -> None:
-        cells = zip(totals, itertools.product(places, self._vectors))
-        self._destination.write(self._b, [self._destination.cell(total, place, *v) for total, (place, v) in cells])
+        pairs = zip(totals, itertools.product(places, self._vectors))
+        cells = [self._destination.cell(total, place, *v) for total, (place, v) in pairs]
+        self._destination.write(self._b, cells, may_flush=self._may_flush)
 
 
 @dataclass(frozen=True)
@@ -71,6 +88,10 @@ class Tiled:
     @functools.cached_property
     def outer_taps(self) -> int:
         return math.prod(self.layer.window[: 3 - self.merged])
+
+    @functools.cached_property
+    def turn_inputs(self) -> int:
+        return self.blocking.turn_inputs
 
     @functools.cached_property
     def run(self) -> int:
@@ -102,7 +123,7 @@ class Tiled:
 
     def generate(self) -> Module:
         b, layer, blocking = KernelBuilder(Module(self.layer.target)), self.layer, self.blocking
-        table = PixelTable(b, blocking.rows)
+        table = self._table(b)
         with self._tasks(b) as (number, block):
             box = Box.numbered(b, number)
             inputs = self._inputs(b, box, number, block // blocking.slab_blocks)
@@ -117,6 +138,9 @@ class Tiled:
                             table.fill(inputs.pixels, destination)
                         self._block(b, table, inputs, taps, destination, block, outputs)
         return b.module
+
+    def _table(self, b: KernelBuilder) -> PixelTable:
+        return PixelTable(b, self.blocking.rows)
 
     @contextmanager
     def _tasks(self, b: KernelBuilder) -> Iterator[tuple[Value, Value]]:
@@ -146,7 +170,7 @@ class Tiled:
             self.staging.stage(b, box, start, slab * self.blocking.slab_inputs, channels)
 
     def _ends(self, b: KernelBuilder, destination: Destination, block: Value, outputs: int) -> Ends:
-        return _FloatEnds(b, self.blocking, destination, outputs)
+        return FloatEnds(b, self.blocking, destination, outputs)
 
     def _block(
         self,
@@ -159,13 +183,11 @@ class Tiled:
         outputs: int,
     ) -> None:
         blocking, ends = self.blocking, self._ends(b, destination, block, outputs)
-        first_input = sum((each.first_coarse * stride for each, stride in zip(taps, inputs.tap_strides)), 0)
-        _, height, width = self.layer.window
-        first_weight = ((taps[0].first * height + taps[1].first) * width + taps[2].first) * self.segment
+        first_input, first_weight = self._first_tap(inputs, taps)
         with b.loop(self.segments) as segment:
             panel, loops = block * self.segments + segment, self._loops(b, inputs, taps, segment)
             start = inputs.pixels.moved(channel=segment * self.segment).start + first_input
-            panel_start = b.array(ARRAYS.index("w")) + (panel * self.panel_bytes + first_weight * blocking.input_bytes)
+            panel_start = b.array(ARRAYS.index("w")) + (panel * self.panel_bytes + first_weight)
             ahead = self._lookahead(b, destination.box, panel)
 
             for first, rows in row_tiles(b, b.index(destination.box.pixels), blocking.rows):
@@ -183,6 +205,13 @@ class Tiled:
                 totals = [total for row in sums for total in blocking.tile.finish(b, row)]
                 for whole in self._whole_sums(b, totals, first, segment):
                     ends.finish(whole, table.places(first, rows))
+
+    def _first_tap(self, inputs: Inputs, taps: list[PhaseTaps]) -> tuple[Index, Index]:
+        """The offsets of that of a phase: in the inputs, and in a panel."""
+        _, height, width = self.layer.window
+        tap = (taps[0].first * height + taps[1].first) * width + taps[2].first
+        offset = sum((each.first_coarse * stride for each, stride in zip(taps, inputs.tap_strides)), 0)
+        return offset, tap * (self.segment * self.blocking.input_bytes)
 
     @contextmanager
     def _short_chains(self, b: KernelBuilder, sums: Sums) -> Iterator[Callable[[], None]]:
@@ -223,7 +252,7 @@ class Tiled:
                     b.store(total, slot)
 
     def _loops(self, b: KernelBuilder, inputs: Inputs, taps: list[PhaseTaps], segment: Value) -> list[Loop]:
-        turn, run, input_bytes = self.blocking.turn_inputs, self.run, self.blocking.input_bytes
+        turn, run, input_bytes = self.turn_inputs, self.run, self.blocking.input_bytes
         channels = b.at_most(run - segment * self.segment, self.segment) if run % self.segment else self.segment
         inner = Loop(channels // turn, turn * self.blocking.tile.operand.size, turn * input_bytes)
         axes = list(zip(self.layer.phases[: 3 - self.merged], taps, inputs.tap_strides))
@@ -320,6 +349,13 @@ def unfolding(layer: Layer, blocking: Blocking, *, patches: bool, in_place: bool
     if in_place and as_they_lie and layer.dtype == blocking.tile.operand and not blocking.reads_past_inputs:
         return None
     return tuple(patches or window.stride >= window.taps for window in layer.windows)
+
+
+def columns_follow_on(layer: Layer, unfolded: tuple[bool, ...] | None) -> bool:
+    """Whether the taps of one row lie side by side once staged. The taps of another unfolded axis would part them."""
+    assert unfolded
+    others = any(apart and window.taps > 1 for apart, window in zip(unfolded[:2], layer.windows))
+    return unfolded[2] or (layer.windows[2].dilation == 1 and not others)
 
 
 def kernels(layer: Layer, *, patches: bool) -> Iterator[Tiled]:

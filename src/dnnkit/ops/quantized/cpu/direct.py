@@ -13,4 +13,4 @@ def why_not(problem: QuantizedProblem, settings: Settings) -> str | None:
 
 
 def candidates(problem: QuantizedProblem, settings: Settings) -> list[Candidate]:
-    return kernel.candidates(problem, settings, kernel.kernels(problem, patches=False))
+    return kernel.candidates(problem, settings, kernel.with_amx(problem, patches=False))

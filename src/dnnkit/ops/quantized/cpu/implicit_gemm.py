@@ -7,4 +7,4 @@ from dnnkit.ops.quantized.problem import QuantizedProblem
 
 
 def candidates(problem: QuantizedProblem, settings: Settings) -> list[Candidate]:
-    return kernel.candidates(problem, settings, kernel.kernels(problem, patches=True))
+    return kernel.candidates(problem, settings, kernel.with_amx(problem, patches=True))

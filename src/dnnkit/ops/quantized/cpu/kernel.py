@@ -12,6 +12,7 @@ from dnnkit.backends.cpu.gemm_tile import BroadcastTile, Tile, most_rows, operan
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Launch, Work
 from dnnkit.backends.cpu.values import Value
+from dnnkit.core.dtypes import DType
 from dnnkit.core.integers import ceil_div, round_up
 from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec
@@ -23,7 +24,7 @@ from dnnkit.ops.conv.cpu.destination import Destination
 from dnnkit.ops.conv.cpu.group_tile import GroupDotTile
 from dnnkit.ops.conv.cpu.layer import Layer
 from dnnkit.ops.conv.cpu.staging import Staging
-from dnnkit.ops.conv.cpu.tiled import Ends, Tiled, unfolding
+from dnnkit.ops.conv.cpu.tiled import Ends, Tiled, columns_follow_on, unfolding
 from dnnkit.ops.conv.problem import ConvProblem
 from dnnkit.ops.quantized.cpu import bounded_tile, requantize
 from dnnkit.ops.quantized.cpu.bounded_tile import BoundedTile
@@ -102,33 +103,45 @@ def _blockings(layer: Layer, *, saturating: bool) -> Iterator[Blocking]:
         yield Blocking(tile, dense.step_inputs, most_rows(target, dense.step_inputs), *shape, sharing)
 
 
-def _columns_follow_on(layer: Layer, unfolded: tuple[bool, ...] | None) -> bool:
-    """Whether the taps of one row lie side by side once staged. The taps of another unfolded axis would part them."""
-    assert unfolded
-    others = any(apart and window.taps > 1 for apart, window in zip(unfolded[:2], layer.windows))
-    return unfolded[2] or (layer.windows[2].dilation == 1 and not others)
+def result_of(problem: QuantizedProblem) -> str:
+    return "sums" if not problem.requantizes else "rounded once" if problem.rounds_once else "real"
 
 
 def kernels(problem: QuantizedProblem, *, patches: bool, kind: type[IntegerTiled] = IntegerTiled) -> list[IntegerTiled]:
-    layer, saturating = Layer.of(problem), problem.accumulate == "int16"
-    result = "sums" if not problem.requantizes else "rounded once" if problem.rounds_once else "real"
+    layer, saturating, result = Layer.of(problem), problem.accumulate == "int16", result_of(problem)
     outlier_bits, found = problem.w.outlier_bits if saturating else None, []
     for blocking in _blockings(layer, saturating=saturating):
         measured = isinstance(blocking.tile, BoundedTile)
         unfolded = unfolding(layer, blocking, patches=patches, in_place=not measured)
         # Where inputs do not fill whole steps, as in a stem, a step runs on into the next tap instead of being padded.
         runs_on = saturating or (layer.groups == 1 and blocking.reads_past_inputs and not measured)
-        merged = 0 if not runs_on else 3 if patches else int(_columns_follow_on(layer, unfolded))
+        merged = 0 if not runs_on else 3 if patches else int(columns_follow_on(layer, unfolded))
         found.append(kind(layer, blocking, unfolded, merged, result=result, outlier_bits=outlier_bits))
     return found
 
 
+def with_amx(problem: QuantizedProblem, *, patches: bool) -> list[IntegerTiled]:
+    """`kernels`, and those on AMX where the target has it. Other targets do not wait for their module."""
+    found = kernels(problem, patches=patches)
+    if found[0].layer.target.amx:
+        from dnnkit.ops.quantized.cpu import amx_kernel
+
+        found += amx_kernel.kernels(problem, patches=patches)
+    return found
+
+
 def candidates(problem: QuantizedProblem, settings: Settings, kernels: list[IntegerTiled]) -> list[Candidate]:
-    def finish(launch: Launch, connect: Callable[[Launch], Kernel]) -> OpenKernel:
+    def finish(operand: DType, launch: Launch, connect: Callable[[Launch], Kernel]) -> OpenKernel:
         def bind(quantization: Quantization) -> Run:
-            arguments, table = requantize.arguments(problem, kernels[0].blocking.tile.operand, quantization)
+            arguments, table = requantize.arguments(problem, operand, quantization)
             return connect(launch.changed(arguments, keeping=table)).run
 
         return OpenKernel(bind, connect(launch).workspace_bytes)
 
-    return offers(problem, settings, kernels, finish, steady=True)
+    return [
+        offer
+        for each in kernels
+        for offer in offers(
+            problem, settings, [each], functools.partial(finish, each.blocking.tile.operand), steady=True
+        )
+    ]

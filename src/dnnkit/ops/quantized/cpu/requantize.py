@@ -88,6 +88,7 @@ class IntegerEnds:
             self._in_tile_order(v) if self._stays_permuted else v for v in (scales, late_bias)
         )
         self._has_late_bias = b.any(b.concatenate(late_bias).differs(0))
+        self._asymmetric, self._y_zero_point = b.argument("asymmetric") > 0, self._integer("y_zero_point")
 
     def _integer(self, name: str) -> Value:
         return self._b.broadcast(self._b.argument(name, I32), self._blocking.lanes)
@@ -126,7 +127,7 @@ class IntegerEnds:
         b, weights, blocking = self._b, self._weights, self._blocking
         sums = [[b.variable(b.select(segment.equals(0), value, 0)) for value in self._initial] for _ in range(rows)]
         panels = b.array(ARRAYS.index("w")) + segment * (weights.block_bytes // weights.segments)
-        with b.when(b.argument("asymmetric") > 0):
+        with b.when(self._asymmetric):
             # Channels of one group have the same row offset, so one vector serves unless a lane holds several groups.
             needed = self._vectors if self._permuted and blocking.group_inputs < blocking.vectors else 1
             offsets = [[b.variable(b.constant(self._integers, 0)) for _ in range(needed)] for _ in range(rows)]
@@ -137,6 +138,16 @@ class IntegerEnds:
         if weights.outlier_bits:
             self._add_exactly(sums, sweep, panels + (self._block * weights.block_bytes + weights.outliers))
         return [blocking.tile.start(b, [total.get() for total in row]) for row in sums]
+
+    def ones(self) -> tuple[Value, Value]:
+        return self._asymmetric, self._b.array(ARRAYS.index("w")) + self._weights.ones
+
+    def completed(self, sums: list[Value], input_sums: Value) -> list[Value]:
+        totals = [self._b.variable(total + initial) for total, initial in zip(sums, self._initial)]
+        with self._b.when(self._asymmetric):
+            for total, zero_point in zip(totals, self._w_zero_points):
+                total.set(total.get() - zero_point * self._b.load(self._integers, input_sums))
+        return [total.get() for total in totals]
 
     def _add_exactly(self, sums: Sums, sweep: Sweep, panel: Value) -> None:
         step: Callable[..., None] = self._blocking.turn
@@ -207,7 +218,7 @@ class IntegerEnds:
 
     def _stored(self, scaled: list[Value]) -> list[Value]:
         """A vector for each, or for bytes one for all."""
-        b, dtype, zero_point = self._b, self._destination.out.dtype, self._integer("y_zero_point")
+        b, dtype, zero_point = self._b, self._destination.out.dtype, self._y_zero_point
         relu = self._result == "rounded once" and self._layer.epilogue.activation == "relu"
         if dtype.size == 1:
             return [codes.to_bytes(b, scaled, zero_point, dtype, relu=relu, interleave=self._stays_permuted)]
