@@ -35,6 +35,7 @@ from dnnkit.ops.conv.cpu.sweeps import Loop, Sweep
 from dnnkit.ops.conv.problem import ConvProblem
 
 _LONGEST_CHAIN = 1024  # of additions. With equal terms every rounding errs the same way, to 1e-5 over so many.
+_INPUTS_A_FETCH = 64
 
 
 class Ends(Protocol):
@@ -200,7 +201,8 @@ class Tiled:
                 with self._short_chains(b, sums) as after_turn:
                     for sources, weights in sweep(panel_start):
                         blocking.turn(b, sums, sources, weights)
-                        ahead.fetch()
+                        for _ in range(self._fetches):
+                            ahead.fetch()
                         after_turn()
                 totals = [total for row in sums for total in blocking.tile.finish(b, row)]
                 for whole in self._whole_sums(b, totals, first, segment):
@@ -258,6 +260,11 @@ class Tiled:
         axes = list(zip(self.layer.phases[: 3 - self.merged], taps, inputs.tap_strides))
         return sweeps.over_taps(inner, axes, self.segment * input_bytes)
 
+    @property
+    def _fetches(self) -> int:
+        """Those of one turn, so that a long turn keeps up."""
+        return ceil_div(self.turn_inputs, _INPUTS_A_FETCH)
+
     def _lookahead(self, b: KernelBuilder, box: Box, panel: Value) -> Lookahead:
         """The next panel of weights, or this panel's share of the next box's inputs."""
         layer, blocking, pixels = self.layer, self.blocking, b.index(box.pixels)
@@ -267,7 +274,7 @@ class Tiled:
         beyond = layer.tensor(b, "x").moved([box.first[0], *last_taps]).start + pixels * b.argument("ahead.x")
         first, second = (image_stream(b, "x", beyond, pixels, 2 * panel + half, 2 * panels) for half in (0, 1))
         turns = tile_count(pixels, blocking.rows) * (self.outer_taps * self.segment // blocking.turn_inputs)
-        return lookahead(b, weights, (first, second), turns)
+        return lookahead(b, weights, (first, second), turns * self._fetches)
 
     # Planning
 

@@ -32,7 +32,8 @@ def kernels(problem: QuantizedProblem, kind: type[FromMatrix] = FromMatrix) -> l
 
 
 def _on_matrix(blocking: Blocking) -> Blocking:
-    return blocking._replace(tile=BoundedTile(in_matrix=True)) if isinstance(blocking.tile, BoundedTile) else blocking
+    tile = blocking.tile
+    return blocking._replace(tile=tile._replace(in_matrix=True)) if isinstance(tile, BoundedTile) else blocking
 
 
 def candidates(problem: QuantizedProblem, settings: Settings) -> list[Candidate]:

@@ -51,10 +51,10 @@ class IntegerTiled(Tiled):
 
     @functools.cached_property
     def staging(self) -> Staging | None:
-        """A bounded tile's steps must start where they were measured."""
+        """A bounded tile's chunks must start where they were measured."""
         plain = super().staging
         if plain and isinstance(self.blocking.tile, BoundedTile):
-            return plain._replace(channels=round_up(plain.channels, bounded_tile.STEP))
+            return plain._replace(channels=round_up(plain.channels, bounded_tile.CHUNK))
         return plain
 
     def stage(self, b: KernelBuilder, box: Box, slab: Value, start: Value) -> None:
@@ -94,7 +94,7 @@ def _blockings(layer: Layer, *, saturating: bool) -> Iterator[Blocking]:
         return
     dense = BroadcastTile(operand_type(target, layer.dtype))
     # Never both: a search times them on random codes, which are unlike a network's, and would pick the wrong one.
-    tile: Tile = BoundedTile() if bounded_tile.serves(layer) else dense
+    tile: Tile = BoundedTile.of(layer) or dense
     for vectors in sorted({min(needed, each) for each in ((2, 3, 4) if target.registers > 16 else (2,))}):
         yield Blocking(tile, vectors, most_rows(target, vectors), *shape)
     width = layer.lanes * dense.step_inputs

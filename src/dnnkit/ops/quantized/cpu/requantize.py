@@ -23,7 +23,7 @@ from dnnkit.ops.conv.cpu.destination import Destination, Place
 from dnnkit.ops.conv.cpu.group_tile import GroupDotTile
 from dnnkit.ops.conv.cpu.layer import ARRAYS
 from dnnkit.ops.conv.cpu.sweeps import Sweep
-from dnnkit.ops.quantized.cpu.bounded_tile import BoundedTile, safe_step
+from dnnkit.ops.quantized.cpu.bounded_tile import BoundedTile
 from dnnkit.ops.quantized.cpu.saturating_tile import SaturatingTile, exact_step
 from dnnkit.ops.quantized.cpu.weights import IntegerWeights
 from dnnkit.ops.quantized.problem import Quantization, QuantizedProblem
@@ -154,7 +154,7 @@ class IntegerEnds:
         if isinstance(self._blocking.tile, SaturatingTile):
             step = exact_step
         elif isinstance(self._blocking.tile, BoundedTile):
-            step = functools.partial(safe_step, vectors=self._blocking.vectors)  # the weights are ones
+            step = functools.partial(self._blocking.tile.safe_step, vectors=self._blocking.vectors)
         for sources, weights in sweep(panel):
             step(self._b, sums, sources, weights)
 

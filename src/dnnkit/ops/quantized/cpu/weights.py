@@ -2,7 +2,7 @@
 
 The blocks of output channels are [block][segment][outer tap][step][lane][input]. Then comes a block of ones, whose
 sums are the row offsets; then the outliers' blocks, if they are split off; then each output channel's sum of weights.
-For a bounded tile, the limit of each step of the blocks comes last.
+For a bounded tile, the limits of each chunk of the blocks come last.
 """
 
 import ctypes
@@ -52,8 +52,8 @@ class IntegerWeights(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        steps = self.ones // (bounded_tile.STEP * self.blocking.width)
-        return self.limits + isinstance(self.blocking.tile, BoundedTile) * steps * bounded_tile.MEASURE_BYTES
+        chunks = self.ones // (bounded_tile.CHUNK * self.blocking.width)
+        return self.limits + isinstance(self.blocking.tile, BoundedTile) * chunks * bounded_tile.MEASURE_BYTES
 
     @property
     def scratch_bytes(self) -> int:
@@ -79,9 +79,9 @@ class IntegerWeights(NamedTuple):
             matrix = matrix * fits
         self._arrange(self._in_blocks(matrix), memory[: self.ones])
         if isinstance(self.blocking.tile, BoundedTile):
-            quads = bounded_tile.STEP // bounded_tile.QUAD
-            steps = memory[: self.ones].reshape(-1, quads, bounded_tile.QUAD * self.blocking.width)
-            memory[self.limits :].view(np.int16)[:] = bounded_tile.limits(steps).ravel()
+            quads = bounded_tile.CHUNK // bounded_tile.QUAD
+            chunks = memory[: self.ones].reshape(-1, quads, bounded_tile.QUAD * self.blocking.width)
+            memory[self.limits :].view(np.int16)[:] = bounded_tile.limits(chunks).ravel()
 
     def _in_blocks(self, matrix: np.ndarray) -> np.ndarray:
         """With zeros for the output channels that a block lacks."""
