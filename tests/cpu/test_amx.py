@@ -20,10 +20,12 @@ from tests.cpu.variants import check_variants, results_of_variants
 from tests.effort import THOROUGH
 
 AMX = targets.FAMILIES["x86_64"][-1]
+IN_PLACE = {"x": (2, 64, 7, 9), "w": (40, 64, 1, 1), "padding": 0}
 INTEGERS = {name: case for name, case in (quantized_cases.CASES | LARGE).items() if "accumulate" not in case.options}
 FLOATS = {name: case.but(dtype="bfloat16") for name, case in conv_cases.CASES.items()}
 FLOATS = {name: case for name, case in FLOATS.items() if case.w[1] % 2 == 0 or case.w[1] == case.x[1]}
-SHAPES = ["partial_tiles", "one_output_past_a_block", "odd_channels", "stem", "unequal_strides"]
+INTEGERS["in_place"], FLOATS["in_place"] = (cases["whole_tiles"].but(**IN_PLACE) for cases in (INTEGERS, FLOATS))
+SHAPES = ["in_place", "partial_tiles", "one_output_past_a_block", "odd_channels", "stem", "unequal_strides"]
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +92,7 @@ def test_the_real_instructions_compile_and_link(monkeypatch):
     monkeypatch.setattr(targets, "current", lambda dtype: AMX)
     for instruction, kernels in (
         ("tdpbusd", amx_kernel.kernels(integers, patches=False)),
-        ("tdpbf16ps", amx_tiled.kernels(Layer.of(floats), patches=False)),
+        ("tdpbf16ps", amx_tiled.kernels(floats, Layer.of(floats), patches=False)),
     ):
         assert instruction in kernels[-1].generate().text()
         assert b"kernel=" in code.build(kernels[-1])

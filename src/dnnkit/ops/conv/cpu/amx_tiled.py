@@ -25,6 +25,7 @@ from dnnkit.ops.conv.cpu.binding import Weights
 from dnnkit.ops.conv.cpu.blocking import Blocking
 from dnnkit.ops.conv.cpu.destination import Destination
 from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer
+from dnnkit.ops.conv.cpu.mirrored import MirroredProblem
 from dnnkit.ops.conv.cpu.packing import Packing
 from dnnkit.ops.conv.cpu.phases import PhaseTaps
 from dnnkit.ops.conv.cpu.pixel_table import PixelTable
@@ -65,16 +66,13 @@ class AmxTiled(Tiled):
 
     @functools.cached_property
     def staging(self) -> Staging | None:
-        assert self.unfolded
-        return Staging(
-            self.layer, self.blocking.tile.operand, max(self.blocking.slab_inputs, self._cell), self.unfolded
-        )
+        room = max(self.blocking.slab_inputs, self._cell)
+        return Staging(self.layer, self.blocking.tile.operand, room, self.unfolded) if self.unfolded else None
 
     @property
     def _spacing(self) -> int:
         """The bytes from one row of a strip to the next."""
-        assert self.staging
-        return self.staging.steps((1, 1, 1, 1))[-1]
+        return self.staging.steps((1, 1, 1, 1))[-1] if self.staging else self.run * self.layer.dtype.size
 
     @property
     def _steps(self) -> int:
@@ -100,7 +98,7 @@ class AmxTiled(Tiled):
         return FloatEnds(b, self.blocking, destination, outputs, may_flush=True)
 
     def _table(self, b: KernelBuilder) -> Strips:
-        return Strips(b)
+        return Strips(b, None if self.staging else b.array(ARRAYS.index("x")) + b.argument("x.last_strip"))
 
     @contextmanager
     def _tasks(self, b: KernelBuilder) -> Iterator[tuple[Value, Value]]:
@@ -205,34 +203,49 @@ class AmxTiled(Tiled):
 
     def work(self, problem: ConvProblem, threads: int) -> Work:
         work = super().work(problem, threads)
-        staged = work.scratch["staged"] + amx.ROWS * self._spacing + self.run
-        return work._replace(scratch={**work.scratch, "staged": staged, "sums": SLOTS * self._slot_bytes})
+        arguments, scratch = dict(work.arguments), {**work.scratch, "sums": SLOTS * self._slot_bytes}
+        if self.staging:  # which the last strip may reach past
+            scratch["staged"] += amx.ROWS * self._spacing + self.run
+        else:
+            arguments["x.last_strip"] = problem.x.nbytes - amx.ROWS * self._spacing
+        return work._replace(arguments=arguments, scratch=scratch)
 
     def cycles(self, problem: ConvProblem) -> float:
-        assert self.staging
         grid, blocking = self._grid(problem, 1), self.blocking
-        strips = strip_count(grid.box, self.staging.steps(grid.box))
+        strips = (
+            strip_count(grid.box, self.staging.steps(grid.box)) if self.staging else ceil_div(grid.pixels, amx.ROWS)
+        )
         vectors = blocking.bundles * round_up(ceil_div(blocking.group_outputs, blocking.lanes), self._panels)
         products = strips * vectors * (self._steps + 2 * self.layer.phase_count)
         multiplying = products * amx.CYCLES * (1.5 if self._panels > 1 else 2)
         finishing = grid.pixels * blocking.blocks * (2 * blocking.vectors + 4) * self.layer.phase_count
-        staging = costs.staging(self.staging, grid.box) * blocking.slabs
+        staging = costs.staging(self.staging, grid.box) * blocking.slabs if self.staging else 0
         box = max(multiplying + finishing, costs.streaming(self.layer, self.weight_bytes)) + staging
         return box * problem.pixels / grid.pixels
 
 
-def forms(layer: Layer, operand: DType, *, patches: bool) -> Iterator[tuple[Blocking, tuple[bool, ...] | None, int]]:
+def _is_matrix(problem: ConvProblem, operand: DType) -> bool:
+    """Whether x as it lies is the matrix of patches, with whole steps in each row and rows enough for a strip."""
+    x, pointwise = problem.x, all((a.window, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in problem.axes)
+    whole = problem.groups == 1 and problem.group_inputs * operand.size % amx.ROW_BYTES == 0
+    dense = x.dtype == operand and x.is_channels_last and problem.pixels >= amx.ROWS
+    return pointwise and whole and dense and not isinstance(problem, MirroredProblem)
+
+
+def forms(
+    problem: ConvProblem, layer: Layer, operand: DType, *, patches: bool
+) -> Iterator[tuple[Blocking, tuple[bool, ...] | None, int]]:
     """The blocking, the unfolded axes and the merged ones of each kernel."""
     shape, needed = (layer.groups, layer.group_inputs, layer.group_outputs), ceil_div(layer.group_outputs, layer.lanes)
     for vectors in sorted({min(needed, 2), min(round_up(needed, min(needed, 2)), 4)}):
         blocking = Blocking(BroadcastTile(operand), vectors, 2 * amx.ROWS, layer.lanes, *shape)
-        unfolded = unfolding(layer, blocking, patches=patches, in_place=False)
+        unfolded = unfolding(layer, blocking, patches=patches, in_place=_is_matrix(problem, operand))
         # Where the inputs do not fill whole steps, as in a stem, a step runs on into the next tap.
         runs_on = layer.groups == 1 and not layer.mirrored and layer.group_inputs * operand.size % amx.ROW_BYTES > 0
         yield blocking, unfolded, 0 if not runs_on else 3 if patches else int(columns_follow_on(layer, unfolded))
 
 
-def kernels(layer: Layer, *, patches: bool) -> list[AmxTiled]:
+def kernels(problem: ConvProblem, layer: Layer, *, patches: bool) -> list[AmxTiled]:
     paired = layer.groups == 1 or layer.group_inputs % 2 == 0
     if (
         not layer.target.amx
@@ -241,4 +254,4 @@ def kernels(layer: Layer, *, patches: bool) -> list[AmxTiled]:
         or layer.taps * layer.group_inputs > _MOST_FLOAT_TERMS
     ):
         return []
-    return [AmxTiled(layer, *form) for form in forms(layer, BFLOAT16, patches=patches)]
+    return [AmxTiled(layer, *form) for form in forms(problem, layer, BFLOAT16, patches=patches)]

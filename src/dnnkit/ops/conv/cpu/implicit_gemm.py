@@ -13,4 +13,6 @@ from dnnkit.ops.conv.problem import ConvProblem
 
 def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
     layer = Layer.of(problem)
-    return offers(problem, settings, [*tiled.kernels(layer, patches=True), *amx_tiled.kernels(layer, patches=True)])
+    return offers(
+        problem, settings, [*tiled.kernels(layer, patches=True), *amx_tiled.kernels(problem, layer, patches=True)]
+    )

@@ -1,4 +1,4 @@
-"""Covering the pixels of a box with strips: the 16 evenly spaced cells of its staged inputs that AMX loads at once.
+"""Covering the pixels of a box with strips: the 16 evenly spaced cells of inputs that AMX loads at once.
 
 A strip starts at the first pixel that none covers yet. It runs on past the end of a row, over the padding and into the
 next row, wherever the pixels there keep its spacing. The sums of the cells in between are made, and never read.
@@ -23,8 +23,10 @@ _ENDS = 4  # entries past the last strip, which have no pixels
 class Strips(PixelTable):
     """In the place of a pixel's inputs, the table has its slot: the number of the row that will hold its sums."""
 
-    def __init__(self, b: KernelBuilder) -> None:
+    def __init__(self, b: KernelBuilder, last_start: Value | None) -> None:
+        """Where inputs are read in place, a strip steps back to `last_start` rather than pass their end."""
         super().__init__(b, 0)
+        self._last_start = last_start
         self._strips, self._count = b.stack(_ENTRY_BYTES * (MOST_PIXELS + _ENDS)), b.variable(0)
 
     def fill(self, inputs: Tensor, destination: Destination) -> None:
@@ -37,7 +39,11 @@ class Strips(PixelTable):
             distance = offset - start.get()
             with b.when(~distance.in_range(ROWS * spacing) | (distance % spacing).differs(0)):
                 start.set(offset)
-                self._enter(self._count.get(), offset, pixel)
+                if self._last_start is not None:
+                    start.set(
+                        b.at_most(offset, b.reinterpret(self._last_start, I64) - b.reinterpret(inputs.start, I64))
+                    )
+                self._enter(self._count.get(), start.get(), pixel)
                 self._count.set(self._count.get() + 1)
             self.replace_inputs(pixel, ((self._count.get() - 1) * ROWS + (offset - start.get()) // spacing) % SLOTS)
         for end in range(_ENDS):

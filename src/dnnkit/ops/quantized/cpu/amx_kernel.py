@@ -18,4 +18,6 @@ def kernels(problem: QuantizedProblem, *, patches: bool, kind: type[IntegerAmx] 
     layer, result = Layer.of(problem), result_of(problem)
     if problem.accumulate == "int16" or not layer.target.amx:
         return []
-    return [kind(layer, *form, result=result, outlier_bits=None) for form in forms(layer, UINT8, patches=patches)]
+    return [
+        kind(layer, *form, result=result, outlier_bits=None) for form in forms(problem, layer, UINT8, patches=patches)
+    ]

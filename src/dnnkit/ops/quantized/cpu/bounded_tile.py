@@ -114,7 +114,7 @@ def with_lengths(nbytes: int) -> int:
 
 
 def limits(chunks: np.ndarray) -> np.ndarray:
-    """The greatest squared lengths of inputs that are safe with each chunk of weights, which are [chunk][quad][byte]."""
+    """The greatest squared lengths of inputs that are safe with each chunk of weights, given as [chunk][quad][byte]."""
     positive, negative = np.maximum(chunks, 0), np.minimum(chunks, 0)
     squares = (np.einsum("cqb,cqb->cb", part, part, dtype=np.int32) for part in (positive, negative))
     lanes = np.maximum(*(each[:, ::2] + each[:, 1::2] for each in squares))
