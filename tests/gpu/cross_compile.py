@@ -15,7 +15,7 @@ from dnnkit.backends.gpu.card import Card
 from dnnkit.core.dtypes import DTYPES
 from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec, Device, channels_last_order
-from dnnkit.ops.conv.gpu import gather, hopper, plain, small_groups, stem
+from dnnkit.ops.conv.gpu import depthwise, gather, hopper, plain, small_groups, stem
 from dnnkit.ops.conv.problem import ConvProblem
 
 CARDS = {
@@ -54,6 +54,8 @@ def variants(card):
 
     yield from small_groups.variants(problem((8, 128, 28, 28), (128, 4, 3, 3), "float16", stride=2), card)
     yield from small_groups.variants(problem((8, 96, 28, 28), (96, 1, 5, 5), "bfloat16", residual=True), card)[:1]
+
+    yield from depthwise.variants(problem((8, 96, 4, 28, 28), (96, 1, 2, 2, 2), "float16", **whole_epilogue), card)[:1]
 
     yield from stem.variants(problem((8, 3, 224, 224), (64, 3, 7, 7), "float16", stride=2), card)
     yield from stem.variants(problem((8, 3, 224, 224), (32, 3, 3, 3), "bfloat16", contiguous=True, blend=(2, 1)), card)

@@ -26,6 +26,7 @@ CALLS = [
     ("weights", "implicit_gemm", "stem", problem(*STEM, "float16", stride=2)),
     ("weights", "implicit_gemm", "hopper 64x192", problem(*GROUPED, "float16")),
     ("weights", "direct", "small_groups", problem(*GROUPED, "float16")),
+    ("weights", "direct", "depthwise", problem(GROUPED[0], (128, 1, 2, 2), "float32")),
     ("weights", "winograd", "F(2)", problem(*LINE, "float64", blend=(1, 1))),
     ("forward", "gemm", "patches", problem(*LINE, "float32", contiguous=True)),
     ("forward", "fft", "tiles", problem(*LINE, "float16", residual=True)),

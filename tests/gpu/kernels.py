@@ -34,6 +34,7 @@ class Kernel:
 GATHER = Kernel("gather", 32, 48, 2)
 PLAIN = Kernel("plain", 8, 12, 4)
 SMALL_GROUPS = Kernel("small_groups", 40, 40, 10)
+CHANNELWISE = Kernel("depthwise", 12, 12, 12)
 STEM = Kernel("stem", 3, 24, 1)
 HOPPER = Kernel("hopper", 128, 72, 1)
 
@@ -47,5 +48,5 @@ def as_parameter(kernel, *rest, id=None):
     return pytest.param(kernel, *rest, id=id or kernel.name, marks=needs_hopper if kernel is HOPPER else ())
 
 
-KERNELS = (GATHER, PLAIN, SMALL_GROUPS, STEM, HOPPER)
+KERNELS = (GATHER, PLAIN, SMALL_GROUPS, CHANNELWISE, STEM, HOPPER)
 each_kernel = pytest.mark.parametrize("kernel", [as_parameter(kernel) for kernel in KERNELS])

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.gpu
 def test_every_kernel_compiles(target):
     compiled = {line.split()[0] for line in run_module("tests.gpu.cross_compile", target).splitlines()}
     gluon = {"hopper"} if hopper.runs_on(CARDS[target]) else set()
-    assert compiled == {"gather", "plain", "small_groups", "stem"} | gluon
+    assert compiled == {"gather", "plain", "small_groups", "depthwise", "stem"} | gluon
 
 
 @pytest.mark.long

@@ -10,7 +10,7 @@ import dnnkit as dk
 from dnnkit.backends.gpu import card
 from tests.conv_cases import BASE, CASES, DEPTHWISE, random_cases
 from tests.gpu.device import HAS_CARD, Declined, check, using
-from tests.gpu.kernels import GATHER, HOPPER, KERNELS, SMALL_GROUPS, STEM, as_parameter, each_kernel
+from tests.gpu.kernels import CHANNELWISE, GATHER, HOPPER, KERNELS, SMALL_GROUPS, STEM, as_parameter, each_kernel
 
 pytestmark = pytest.mark.gpu
 
@@ -22,6 +22,13 @@ def should_decline(kernel, case):
     walks_down = len(window) == 2 and dilation == 1
     if kernel is SMALL_GROUPS:
         return not (walks_down and stride <= window[0] <= 5 and case.layout == "channels_last")
+    if kernel is CHANNELWISE:
+        strides, dilations = (
+            np.broadcast_to(options.get(name, 1), len(window))[-2:] for name in ("stride", "dilation")
+        )
+        fits = len(window) > 1 and all(strides <= window[-2:]) and all(dilations == 1)
+        interleaved = {case.layout, case.out_layout} <= {"channels_last", "channel_slice", None}
+        return not (fits and interleaved and "padding_mode" not in options)
     if kernel is STEM:
         return not (walks_down and stride < window[0] <= 7)
     if kernel is HOPPER:
@@ -71,6 +78,8 @@ VARIANT_CASES = [
     (SMALL_GROUPS, "depthwise", DEPTHWISE.but(x=(3, 72, 9, 13), w=(72, 1, 3, 3), dtype="float16"), 2),
     (SMALL_GROUPS, "of_8", BASE.but(x=(3, 72, 9, 13), w=(72, 8, 3, 3), stride=2, dtype="bfloat16"), 2),
     (SMALL_GROUPS, "of_16", BASE.but(x=(1, 48, 9, 13), w=(48, 16, 5, 5), dtype="float16"), 2),
+    (CHANNELWISE, "float16", DEPTHWISE.but(x=(2, 8, 3, 13), w=(8, 1, 2, 3), dtype="float16"), 7),
+    (CHANNELWISE, "large", DEPTHWISE.but(x=(1, 3, 5, 9), w=(3, 1, 7, 7), dtype="float32"), 3),
     (STEM, "one_channel", BASE.but(x=(3, 1, 9, 26), w=(72, 1, 5, 5), stride=2, dtype="float16"), 1),
     (STEM, "four_channels", BASE.but(x=(3, 4, 9, 25), w=(8, 4, 3, 7), dtype="bfloat16"), 1),
     (HOPPER, "float16", RAGGED.but(w=(264, 64, 3, 2), dtype="float16"), 5),

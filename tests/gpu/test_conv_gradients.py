@@ -21,7 +21,7 @@ from tests.gpu.device import (
     run_offer,
     tensor,
 )
-from tests.gpu.kernels import GATHER, HOPPER, SMALL_GROUPS, STEM, as_parameter, each_kernel
+from tests.gpu.kernels import CHANNELWISE, GATHER, HOPPER, SMALL_GROUPS, STEM, as_parameter, each_kernel
 from tests.gpu.test_conv_algorithms import each_algorithm
 
 pytestmark = pytest.mark.gpu
@@ -34,6 +34,7 @@ FUNCTIONS = {"data": dk.conv_backward_data, "weights": dk.conv_backward_weights}
 COMMON = ("partial_tiles", "one_pixel", "no_padding", "unequal_padding", "cropping", "strided_odd_image", "blend")
 TAKES = {
     SMALL_GROUPS: (*COMMON, "padding_wider_than_window", "reflect", "dense_bfloat16"),
+    CHANNELWISE: (*COMMON, "padding_wider_than_window", "depthwise_3d", "dense_bfloat16"),
     STEM: (*COMMON, "stem", "same_with_even_window", "circular_and_cropped", "contiguous_stem", "dense_bfloat16"),
     HOPPER: (
         *COMMON,
@@ -84,6 +85,8 @@ VARIANT_CASES = [
     (SMALL_GROUPS, "weights", "depthwise", GROUPED.but(w=(48, 1, 2, 3)), 2),
     (SMALL_GROUPS, "weights", "of_16", GROUPED.but(w=(48, 16, 3, 3), stride=2, dtype="bfloat16"), 2),
     (SMALL_GROUPS, "data", "of_16", GROUPED.but(w=(48, 16, 3, 3), stride=2), 2),
+    (CHANNELWISE, "weights", "float16", GROUPED.but(x=(3, 8, 3, 9), w=(8, 1, 2, 3)), 7),
+    (CHANNELWISE, "weights", "large", GROUPED.but(x=(1, 3, 5, 9), w=(3, 1, 7, 7), dtype="float32"), 3),
     (STEM, "data", "one_channel", BASE.but(x=(3, 1, 9, 26), w=(40, 1, 5, 8), stride=2, dtype="float16"), 1),
     (STEM, "weights", "three_dimensions", BASE.but(x=(1, 2, 3, 4, 9), w=(8, 2, 2, 3, 3)), 1),
     (HOPPER, "data", "float16", DEEP, 5),
@@ -175,7 +178,7 @@ def test_nan_and_infinity_reach_only_the_results_that_read_them(kernel, directio
     arguments = tensor(dy, "float16"), tensor(other, "float16"), shape
     expected = to_numpy(FUNCTIONS[direction](*arguments, **options, algorithm="reference"))
     result = to_numpy(calling(kernel.name)(FUNCTIONS[direction], *arguments, **options))
-    if direction == "weights" and kernel in (HOPPER, STEM):  # The copy engine's boxes may spread it over the window.
+    if direction == "weights" and kernel in (HOPPER, STEM, CHANNELWISE):  # At an edge they spread it over the window.
         expected, result = (np.where(np.isfinite(a).all((2, 3), keepdims=True), a, np.nan) for a in (expected, result))
     assert_array_equal(result, expected)
 
@@ -188,6 +191,7 @@ def test_cells_past_the_last_window_are_never_read(algorithm):
     options = {"padding": [(-1, -2)] * 2, "algorithm": algorithm}
     assert torch.all(dk.conv(x, w, **options) == 72)
     assert torch.all(dk.conv_backward_weights(dy, x, w.shape, **options) == 16)
+    assert torch.all(dk.conv_backward_weights(dy, x, (8, 1, 3, 3), groups=8, **options) == 16)
 
 
 @each_kernel

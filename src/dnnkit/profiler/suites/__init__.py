@@ -29,6 +29,7 @@ SUITES = {
     "resnet50": Suite("ResNet-50 v1.5, 224x224", functools.partial(networks.resnet, (3, 4, 6, 3), 64, 1)),
     "resnext101": Suite("ResNeXt-101 32x4d, 224x224", functools.partial(networks.resnet, (3, 4, 23, 3), 128, 32)),
     "mobilenet_v2": Suite("MobileNetV2, 224x224", networks.mobilenet_v2),
+    "convnext": Suite("ConvNeXt-T, 224x224", networks.convnext),
     "vgg19": Suite("VGG-19, 224x224", networks.vgg19),
     "unet3d": Suite("3D U-Net, 116x132x132, unpadded", networks.unet3d),
     "resnext3d": Suite("3D ResNeXt-101 32x4d, 16x112x112", networks.resnext3d),

@@ -109,6 +109,19 @@ def mobilenet_v2() -> Iterator[NamedConv]:
     yield features.conv("head", 1280, 1)
 
 
+def convnext() -> Iterator[NamedConv]:
+    """Liu and others' ConvNeXt-T. Its linear layers are written as 1x1 convolutions."""
+    features = Features(3, (224, 224))
+    for stage, (width, depth) in enumerate(((96, 3), (192, 3), (384, 9), (768, 3)), 1):
+        features.padded, side = False, 4 if stage == 1 else 2
+        yield features.conv(f"s{stage}.down", width, side, side)
+        features.padded = True
+        for _ in range(depth):
+            yield features.conv(f"s{stage}.depthwise", width, 7, groups=width)
+            yield features.conv(f"s{stage}.expand", 4 * width, 1)
+            yield features.conv(f"s{stage}.project", width, 1)
+
+
 def vgg19() -> Iterator[NamedConv]:
     features = Features(3, (224, 224))
     for stage, (channels, depth) in enumerate(((64, 2), (128, 2), (256, 4), (512, 4), (512, 4)), 1):

@@ -3,8 +3,9 @@
 from dnnkit.backends.gpu.card import Card, card_of
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate, Problem
-from dnnkit.ops.conv.gpu import directions, plain, small_groups
+from dnnkit.ops.conv.gpu import depthwise, directions, plain, small_groups
 from dnnkit.ops.conv.gpu.variant import Variant
+from dnnkit.ops.conv.gpu.weight_gradient import depthwise as depthwise_weights
 from dnnkit.ops.conv.gpu.weight_gradient import plain as plain_weights
 from dnnkit.ops.conv.gpu.weight_gradient import small_groups as small_groups_weights
 from dnnkit.ops.conv.problem import ConvProblem
@@ -19,8 +20,9 @@ def candidates(problem: directions.AnyDirection, settings: Settings) -> list[Can
 
 
 def _forward(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
-    return [*plain.variants(problem, card), *small_groups.variants(problem, card)]
+    return [*plain.variants(problem, card), *small_groups.variants(problem, card), *depthwise.variants(problem, card)]
 
 
 def _weights(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
-    return [*plain_weights.variants(problem, card, settings), *small_groups_weights.variants(problem, card, settings)]
+    kernels = plain_weights.variants, small_groups_weights.variants, depthwise_weights.variants
+    return [variant for variants in kernels for variant in variants(problem, card, settings)]

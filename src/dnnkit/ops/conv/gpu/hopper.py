@@ -133,7 +133,8 @@ def _seconds(problem: ConvProblem, card: Card, tile: _Tile, box: tuple[int, ...]
     products_ns = problem.taps * problem.group_inputs // DEPTH * step_ns
     epilogue_ns = 400 + tile.pixels * tile.filters / 30
     if tallies:
-        epilogue_ns += tile.pixels * tile.filters / 30 + 1000 * isinstance(problem, Phase)
+        share = tile.pixels * tile.filters / tile.teams / 8192  # A large one runs short of registers.
+        epilogue_ns += (3000 if problem.residual else 2000) * share**2
         card = replace(card, multiprocessors=card.multiprocessors - card.multiprocessors % _blocks(problem, tile))
     tile_ns = max(products_ns, (products_ns + epilogue_ns) / tile.teams)
     count = _count(problem, tile, box)

@@ -24,6 +24,7 @@ from dnnkit.backends.gpu.window import flipped, source
 from dnnkit.core.integers import ceil_div
 from dnnkit.ops.conv.gpu.layer import Layer, layer_arguments
 from dnnkit.ops.conv.gpu.plain import plain_sums
+from dnnkit.ops.conv.gpu.runs import aged
 from dnnkit.ops.conv.gpu.strips import Strips, best_rows, place, strip_count, strips_of
 from dnnkit.ops.conv.gpu.variant import Variant
 from dnnkit.ops.conv.problem import ConvProblem
@@ -205,15 +206,6 @@ def _add_rows(
                     added += (sums[age],)
             sums = added
     return sums
-
-
-@triton.jit
-def aged(sums: tl.tuple, newest: tl.tensor) -> tl.tuple:
-    """The open rows one step later, without the oldest."""
-    younger: tl.tuple = (newest,)
-    for age in tl.static_range(len(sums) - 1):
-        younger += (sums[age],)
-    return younger
 
 
 @triton.jit

@@ -19,7 +19,7 @@ from dnnkit.backends.gpu.program import Program
 from dnnkit.backends.gpu.window import source
 from dnnkit.core.integers import ceil_div
 from dnnkit.ops.conv.gpu.layer import Layer
-from dnnkit.ops.conv.gpu.small_groups import aged
+from dnnkit.ops.conv.gpu.runs import aged
 from dnnkit.ops.conv.gpu.strips import Strips, best_rows, place, strip_count, strips_of
 from dnnkit.ops.quantized.gpu import codes
 from dnnkit.ops.quantized.gpu.epilogue import load_factors, load_padded, requantize_and_store
