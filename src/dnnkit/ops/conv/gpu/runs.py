@@ -141,7 +141,7 @@ def _registers(problem: ConvProblem, shape: Shape) -> int:
 
 @triton.jit
 def begin_strip(grid: Grid, layer: Layer, runs: Runs) -> tl.tuple:
-    """Each thread's number among the runs, and its channels; then the strip, its first row and the one past its last."""
+    """Each thread's run and channels; then the strip, its first row and the one past its last."""
     VECTORS: tl.constexpr = layer.groups // runs.CHANNELS
     program = begin(grid)
     strip, thread = program % runs.strips, program // runs.strips * THREADS + tl.arange(0, THREADS)[:, None]

@@ -1,8 +1,8 @@
 """The gradient of a depthwise layer's weights in 2-D and 3-D, by multiply-adds on registers.
 
 A thread keeps a sum for each weight of its filter, and multiplies each input row of its run by every row of dy whose
-window holds it. It takes run after run, and its sums are a split of their own, so no two threads meet. Large windows are
-bound by the multiply-adds, and small ones by memory.
+window holds it. It takes run after run, and its sums are a split of their own, so no two threads meet. Large windows
+are bound by the multiply-adds, and small ones by memory.
 """
 
 import functools
