@@ -84,9 +84,9 @@ def test_which_algorithms_accept_each_case(name):
         dk.conv(*args, **kwargs)
 
     check(case, run)
-    moving = 2 if len(case.w) > 3 and case.w[-2] > 1 else 1
-    plain = all(np.all(np.ravel(case.options.get(option, 1))[-moving:] == 1) for option in ("stride", "dilation"))
-    transforms = {"winograd": plain and set(case.w[-moving:]) == {3}, "fft": max(case.w[2:]) > 1}
+    windows, strides = case.w[2:][-2:], np.broadcast_to(case.options.get("stride", 1), len(case.w) - 2)[-2:]
+    longer = any(window > max(stride, 2) for window, stride in zip(windows, strides))
+    transforms = {"winograd": longer, "fft": max(case.w[2:]) > 1}
     assert offered == {"direct", "implicit_gemm", "gemm", *(name for name in transforms if transforms[name])}
 
 

@@ -38,7 +38,10 @@ def cheapest_of_each_algorithm(names):
 
 def one_of_each_kind(names):
     """Tiles that differ only in their size share their code, so the cheapest stands for them."""
-    kinds = {(name[0], *(w for w in name[1].split() if not w[0].isdigit())): name for name in reversed(names)}
+    kinds = {
+        (name[0], *(w for w in name[1].split() if not w.removeprefix("F")[0].isdigit())): name
+        for name in reversed(names)
+    }
     return list(kinds.values())
 
 

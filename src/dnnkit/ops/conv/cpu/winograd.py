@@ -1,40 +1,44 @@
-"""Winograd's F(4x4, 3x3) and F(2x2, 3x3): 36 multiplications for 16 outputs instead of 144, or 16 for 4 instead of 36.
+"""Winograd's algorithm: for 4x4 outputs of a 3x3 window, 36 multiplications instead of 144, and likewise for others.
 
 A task is a batch of tiles by a block of output channels. The batch's inputs are transformed once and stay in the core's
 own cache; each point of the tile is then one matrix product over the channels; and the products are transformed back
 into the epilogue. The multipliers bound the speed, or in small images the reading of the transformed weights.
 Taps in depth join the sum over channels, so 3-D layers gain as much.
-A window of one row takes F(4, 3) or F(2, 3).
 """
 
 import itertools
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Module
-from dnnkit.backends.cpu.copy import fill_zeros
 from dnnkit.backends.cpu.gemm_tile import BroadcastTile, Lookahead, Stream, tile_count
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.values import Value
-from dnnkit.core.integers import ceil_div, round_up
+from dnnkit.backends.cpu.window import Window
+from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.cpu import costs
-from dnnkit.ops.conv.cpu import winograd_transforms as transforms
-from dnnkit.ops.conv.cpu.binding import offers
+from dnnkit.ops.conv.cpu.binding import Weights, offers
 from dnnkit.ops.conv.cpu.blocking import Blocking, blockings
-from dnnkit.ops.conv.cpu.boxes import unravel
+from dnnkit.ops.conv.cpu.combinations import combine
 from dnnkit.ops.conv.cpu.destination import Destination, destination_scratch
+from dnnkit.ops.conv.cpu.footprint import footprint_cycles
 from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer, output_sizes
 from dnnkit.ops.conv.cpu.lookahead import image_stream, lookahead, lookahead_arguments
 from dnnkit.ops.conv.cpu.mirrored import why_not_strided
-from dnnkit.ops.conv.cpu.packing import Packing
+from dnnkit.ops.conv.cpu.weight_reader import WeightReader
+from dnnkit.ops.conv.cpu.winograd_choices import WORTH_A_KERNEL, tiles_to_offer, why_not_tiles
 from dnnkit.ops.conv.cpu.winograd_products import Products
-from dnnkit.ops.conv.cpu.winograd_tiles import Points, Run, Tiles, why_not_tiles
+from dnnkit.ops.conv.cpu.winograd_scheme import Scheme, Tile
+from dnnkit.ops.conv.cpu.winograd_tiles import Run, Terms, Tiles
 from dnnkit.ops.conv.problem import ConvProblem
+
+_MOST_GROWTH = 16  # of rounding errors. Beyond it, a lone pixel under a lone tap comes close to the promised error.
 
 
 class Winograd(NamedTuple):
@@ -49,25 +53,26 @@ class Winograd(NamedTuple):
         return self.products.blocking
 
     @property
-    def side(self) -> int:
-        return self.products.side
+    def tile(self) -> Tile:
+        return self.products.tile
 
     @property
     def tiles(self) -> Tiles:
-        return Tiles(self.layer, self.products.tile)
+        return Tiles(self.layer, self.tile)
 
     def generate(self) -> Module:
         b, layer, blocking = KernelBuilder(Module(self.layer.target)), self.layer, self.blocking
-        fill_zeros(b, b.scratch("zeros"), layer.dtype, blocking.slab_inputs)
-        points = Points(b.scratch("inputs"), *self.products.input_strides, self.products.plane_bytes)
+        self.tiles.prepare(b, blocking.slab_inputs)
+        terms = Terms(b.scratch("inputs"), *self.products.input_strides, self.products.plane_bytes)
         with b.tasks() as task:
             batch, block = task // blocking.blocks, task % blocking.blocks
             first, end = (n * b.argument("tiles") // b.argument("batches") for n in (batch, batch + 1))
             slab = block // blocking.slab_blocks
             with b.when_changed(batch * blocking.slabs + slab):
+                self.products.clear_overhang(b, end - first)
                 for run in self.tiles.runs(b, first, end):
                     for channels in b.piece_length(slab, layer.groups * layer.group_inputs, blocking.slab_inputs):
-                        self.tiles.transform_inputs(b, run, slab * blocking.slab_inputs, channels, points)
+                        self.tiles.transform_inputs(b, run, slab * blocking.slab_inputs, channels, terms)
             for outputs in blocking.outputs(b, block):
                 ahead = self._lookahead(b, first, end, block)
                 self.products.emit(b, block, end - first, len(blocking.lane_counts(outputs)), ahead)
@@ -77,63 +82,71 @@ class Winograd(NamedTuple):
 
     def _lookahead(self, b: KernelBuilder, first: Value, end: Value, block: Value) -> Lookahead:
         """The weights a little further on, or this block's share of the next batch's inputs and this one's outputs."""
-        layer, blocking, pixels = self.layer, self.blocking, (end - first) * math.prod(self.products.tile)
-        distance = max(self.products.panel_bytes, 4096)
-        weights = Stream(
-            b.array(ARRAYS.index("w")) + (block * self.products.block_bytes + distance), self.products.block_bytes
-        )
+        layer, blocking, products, (rows, _) = self.layer, self.blocking, self.products, self.tile
+        weights = b.array(ARRAYS.index("w")) + (block * products.block_bytes + products.lead_bytes)
         streams = []
         for name, tile in (("x", end), ("out", first)):
-            image, plane, row, column = unravel(tile, self.tiles.counts(b))
-            tensor = layer.tensor(b, name).moved([image, plane, row * self.products.tile.height + (name == "x")])
-            start = tensor.start + column * math.prod(self.products.tile) * b.argument(f"ahead.{name}")
-            streams.append(image_stream(b, name, start, pixels, block, blocking.blocks))
-        turns = tile_count(end - first, blocking.rows) * self.products.turns
-        return lookahead(b, weights, (streams[0], streams[1]), turns)
+            (image, plane, row, column), _ = self.tiles.corner(b, tile)
+            if name == "x":  # the rows that no earlier tile has read
+                plane, row = layer.cell(b, 0, plane) + layer.windows[0].extent - 1, layer.cell(b, 1, row)
+                row += max(rows.window.extent - rows.window.stride, 0)
+            start = layer.tensor(b, name).moved([image, plane, row]).start
+            start += column * rows.outputs * b.argument(f"ahead.{name}")
+            streams.append(image_stream(b, name, start, (end - first) * self.tile.pixels, block, blocking.blocks))
+        turns = tile_count(end - first, blocking.rows) * products.turns
+        return lookahead(b, Stream(weights, products.block_bytes), (streams[0], streams[1]), turns)
 
     def _transform_outputs(self, b: KernelBuilder, run: Run, first_channel: Value, outputs: int) -> None:
-        layer, side, (tile_stride, point_stride) = self.layer, self.side, self.products.product_strides
-        type, (_, _, rows, columns) = floats.sum_type(b, layer.dtype), run.box.size
+        """Down the columns in place, and then along the rows that lie in the image."""
+        layer, (rows, columns), (tile_stride, point_stride) = self.layer, self.tile, self.products.product_strides
+        type, size = floats.sum_type(b, layer.dtype), layer.dtype.accumulator.size
+        row_stride, (_, _, height, width) = columns.points * point_stride, run.box.size
         destination = Destination.of(b, layer, run.box, first_channel, self.blocking.width)
         with destination.open(b, outputs), b.loop(run.tiles) as tile:
-            # An output beyond the image lands on the tile's last one inside it, which is stored after it.
-            places = {
-                (y, x): destination.place(
-                    [0, 0, b.at_most(b.index(y), rows - 1), b.at_most(tile * side + x, columns - 1)]
-                )
-                for y in range(self.products.tile.height)
-                for x in range(side)
-            }
-            for channel, count in b.pieces(outputs, layer.lanes):
-                start = b.scratch("products") + (
-                    (run.first + tile) * tile_stride + channel * layer.dtype.accumulator.size
-                )
-                loaded = [b.load(type, start + point * point_stride) for point in range(self.products.points)]
-                square = [loaded[y : y + side + 2] for y in range(0, self.products.points, side + 2)]
-                bias = layer.load_bias(b, first_channel + channel, count)
-                results = reversed(list(transforms.outputs(b, side, square)))
-                destination.write(
-                    b, [destination.cell(value + bias, places[y, x], channel, count) for y, x, value in results]
-                )
+            start = b.scratch("products") + (run.first + tile) * tile_stride
+            if rows.outputs > 1:
+                with b.loop(columns.points) as x, b.loop(outputs * size, layer.target.vector_bytes) as offset:
+                    places = [start + (x * point_stride + offset) + y * row_stride for y in range(rows.points)]
+                    for value, place in zip(combine(b, rows.of_products(), [b.load(type, p) for p in places]), places):
+                        b.store(value, place)
+            with b.loop(height) as y:
+                # An output beyond the image lands on the tile's last one inside it, which is stored after it.
+                cells = [b.at_most(tile * columns.outputs + x, width - 1) for x in range(columns.outputs)]
+                pixels = [destination.place([0, 0, y * rows.spacing, cell * columns.spacing]) for cell in cells]
+                for channel, count in b.pieces(outputs, layer.lanes):
+                    row, bias = (
+                        start + (y * row_stride + channel * size),
+                        layer.load_bias(b, first_channel + channel, count),
+                    )
+                    points = [b.load(type, row + x * point_stride) for x in range(columns.points)]
+                    results = reversed(list(zip(combine(b, columns.of_products(), points), pixels)))
+                    destination.write(b, [destination.cell(value + bias, at, channel, count) for value, at in results])
 
     # Planning
 
     @property
     def variant(self) -> str:
-        return f"F{self.side} {'on the fly' if self.products.on_the_fly else self.blocking.name}"
+        how = self.products.transforming
+        return " ".join([self.tile.name, *[self.blocking.name] * (how != "on the fly"), *[how] * (how != "ahead")])
 
-    def packing(self, w: ArraySpec) -> Packing:
+    def packing(self, w: ArraySpec) -> Weights | None:
         return self.products.packing(w)
 
     def _tile_count(self, problem: ConvProblem) -> int:
-        return self.products.tile.tiles_in(output_sizes(problem))
+        return self.tile.tiles_in(output_sizes(problem))
 
     def _batches(self, problem: ConvProblem, threads: int) -> int:
         """A batch should stay in the cache, but the smaller it is, the more often the weights are read."""
         blocking, tiles = self.blocking, max(self._tile_count(problem), 1)
-        held = self.products.input_strides[0] + self.products.product_strides[0]
-        most = max(self.layer.target.cache_bytes * 3 // 5 // held, 3 * blocking.rows)
-        batches = ceil_div(tiles, min(most, 8 * blocking.rows))
+        held, cache = self.products.input_strides[0] + self.products.product_strides[0], self.layer.target.cache_bytes
+        most = min(max(cache * 3 // 5 // held, 3 * blocking.rows), 8 * blocking.rows)
+        if self.products.transforming == "in cache":
+            most = 16 * blocking.rows
+        elif self.products.nbytes <= cache:
+            most = min(most, 4 * blocking.rows)
+        elif self.products.nbytes > 8 * cache:
+            most = max(most, 6 * blocking.rows)
+        batches = ceil_div(tiles, most)
         if threads > 1:
             wanted = max(batches, ceil_div(threads, blocking.blocks))
             if tiles // round_up(wanted, threads) >= 2 * blocking.rows:  # then no two threads transform the same inputs
@@ -146,38 +159,68 @@ class Winograd(NamedTuple):
         tiles, batches = self._tile_count(problem), self._batches(problem, threads)
         batch = max(ceil_div(tiles, batches), 1)
         run = self.tiles.longest_run(problem, batch)
-        scratch = destination_scratch(layer, math.prod(run), blocking.width) | {
-            "zeros": blocking.slab_inputs * layer.dtype.size,
-            "inputs": batch * self.products.input_strides[0] + layer.target.vector_bytes,
-            "products": (batch + blocking.rows) * self.products.product_strides[0],
-            "staged": self.tiles.staged_bytes(run, blocking.slab_inputs),
-        }
-        pixels = batch * math.prod(self.products.tile)
-        ahead = lookahead_arguments(problem, layer, blocking.blocks * self.products.block_bytes, pixels)
+        scratch = destination_scratch(layer, math.prod(run), blocking.width) | self.products.scratch(batch)
+        scratch |= self.tiles.scratch(run, blocking.slab_inputs)
+        ahead = lookahead_arguments(problem, layer, self.products.nbytes, batch * self.tile.pixels)
         return Work(self, batches * blocking.blocks, {"tiles": tiles, "batches": batches} | ahead, scratch)
 
     def cycles(self, problem: ConvProblem) -> float:
-        layer, blocking, batches = self.layer, self.blocking, self._batches(problem, 1)
-        batch = ceil_div(self._tile_count(problem), batches)
-        inputs = self.products.depths * blocking.slabs * ceil_div(blocking.slab_inputs, layer.lanes)
-        transforming = batch * self.products.points * (6 * inputs + blocking.blocks * (3 * blocking.vectors + 2))
+        blocking, tiles, (rows, columns) = self.blocking, self._tile_count(problem), self.tile
+        batch = max(ceil_div(tiles, self._batches(problem, 1)), 1)
+        back = self.tile.points * (rows.outputs > 1) + rows.outputs * columns.points
+        transforming = blocking.slabs * self.tiles.cycles(blocking.slab_inputs)
+        transforming += blocking.blocks * back * (2 * blocking.vectors + 1)
         # Unlike in the direct kernel, no multiplying hides this.
         writing = problem.out.nbytes / (10 if costs.exceeds_caches(problem) else 24)
-        return batches * (self.products.cycles(batch) + transforming) + writing
+        footprint = footprint_cycles(problem, self.products.nbytes)
+        return tiles * (self.products.cycles(batch) / batch + transforming) + writing + footprint
 
 
 def why_not(problem: ConvProblem, settings: Settings) -> str | None:
     return why_not_strided(problem) or why_not_tiles(problem)
 
 
+def _kernels(problem: ConvProblem, products: Products) -> list[Winograd]:
+    """A register tile is made shorter where it would reach past the few tiles that there are."""
+    tiles, rows = products.tile.tiles_in(output_sizes(problem)), products.blocking.rows
+    heights = [4] if tiles <= 4 < rows else [rows]
+    if 4 < tiles < ceil_div(tiles, rows) * (rows - 1) and products.cycles(tiles) / tiles > WORTH_A_KERNEL / 2:
+        heights.append(even_share(tiles, rows))
+    return [
+        Winograd(replace(products, blocking=products.blocking._replace(rows=height), transforming=transforming))
+        for height in heights
+        for transforming in ("ahead", "in cache")
+        if transforming == "ahead" or not problem.w.packed
+    ]
+
+
+def _cycles_with_packing(problem: ConvProblem, kernel: Winograd) -> float:
+    weights = None if problem.w.packed else kernel.packing(problem.w)
+    return kernel.cycles(problem) + (weights.cycles if weights else 0)
+
+
 def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
-    layer, kernels = Layer.of(problem), []
-    for blocking, side in itertools.product(blockings(layer, transformed=True), (2, 4)):
-        few_tiles = transforms.Tile.of(side, layer.window).tiles_in(output_sizes(problem)) <= 4 < blocking.rows
-        kernels.append(Winograd(Products(layer, blocking._replace(rows=4) if few_tiles else blocking, side)))
+    layer = Layer.of(problem)
+    source, choices = WeightReader.of(problem.w, layer), list(blockings(layer, transformed=True))
+
+    def kernels_of(blocking: Blocking, tile: Tile) -> list[Winograd]:
+        return _kernels(problem, Products(layer, blocking, tile, source))
+
+    def cycles(tile: Tile) -> float:
+        return min(_cycles_with_packing(problem, kernel) for kernel in kernels_of(choices[-1], tile))
+
+    pairs = itertools.product(choices, tiles_to_offer(problem, layer, _MOST_GROWTH, cycles))
+    kernels = [kernel for pair in pairs for kernel in kernels_of(*pair)]
     # This takes 24 sums, and multiply-adds that broadcast their own input.
-    if layer.target.vector_bytes == 64 and layer.group_outputs >= layer.lanes and layer.window[1] > 1:
-        shape = layer.lanes, layer.groups, layer.group_inputs, layer.group_outputs
+    if (
+        layer.target.vector_bytes == 64
+        and layer.group_outputs >= layer.lanes
+        and set(layer.windows[1:]) == {Window(3, 1, 1)}
+    ):
+        shape, scheme = (
+            (layer.lanes, layer.groups, layer.group_inputs, layer.group_outputs),
+            Scheme(layer.windows[2], 4),
+        )
         blocking = Blocking(BroadcastTile(layer.dtype.accumulator), 1, 4, *shape)
-        kernels.append(Winograd(Products(layer, blocking, 4, on_the_fly=True)))
+        kernels.append(Winograd(Products(layer, blocking, Tile(scheme, scheme), source, "on the fly")))
     return offers(problem, settings, kernels)
