@@ -7,7 +7,28 @@ from dnnkit.core.forking import import_module
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Algorithm, Candidate, Problem
 
+LEAST_FOR_STRASSEN = 128  # channels on each side. With fewer, its additions cost more than the product that they save.
+
 _FOLDER = "dnnkit.ops.conv.cpu"
+
+
+@dataclass(frozen=True, slots=True)
+class _Forward(Algorithm):
+    """A window of one cell has kernels of its own, and no other call waits for their modules."""
+
+    def why_not(self, problem: Problem, settings: Settings) -> str | None:
+        return self._parts(problem)[0].why_not(problem, settings)
+
+    def candidates(self, problem: Problem, settings: Settings) -> list[Candidate]:
+        return [each for part in self._parts(problem) for each in part.candidates(problem, settings)]
+
+    def _parts(self, problem: Problem) -> list[Algorithm]:
+        modules = [self.module]
+        if max(_window(problem)) == 1 and self.name == "winograd":
+            modules = [f"{_FOLDER}.strassen"]
+        elif max(_window(problem)) == 1 and self.name == "direct" and not problem.out.is_unit_stride(1):
+            modules.append(f"{_FOLDER}.planar")
+        return [Algorithm(self.name, self.device, module) for module in modules]
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,11 +42,16 @@ class _Mirrored(Algorithm):
         return import_module(f"{_FOLDER}.data_gradient").candidates(self._forward(), problem, settings)
 
     def _forward(self) -> Algorithm:
-        return Algorithm(self.name, self.device, self.module, self.transforms)
+        return _Forward(self.name, self.device, self.module, self.transforms)
 
 
 def _window(problem: Any) -> tuple[int, ...]:
     return getattr(problem, "forward", problem).w.shape[2:]
+
+
+def _suits_winograd(problem: Any) -> bool:
+    channels = getattr(problem, "forward", problem).w.shape[:2]
+    return max(_window(problem)) > 2 or min(channels) >= LEAST_FOR_STRASSEN
 
 
 def _algorithms(kind: type[Algorithm], folder: str) -> tuple[Algorithm, ...]:
@@ -33,12 +59,12 @@ def _algorithms(kind: type[Algorithm], folder: str) -> tuple[Algorithm, ...]:
         kind("direct", "cpu", f"{folder}.direct"),
         kind("implicit_gemm", "cpu", f"{folder}.implicit_gemm"),
         kind("gemm", "cpu", f"{folder}.gemm", may_win=lambda problem: False),
-        kind("winograd", "cpu", f"{folder}.winograd", transforms=True, may_win=lambda problem: 3 in _window(problem)),
+        kind("winograd", "cpu", f"{folder}.winograd", transforms=True, may_win=_suits_winograd),
         kind("fft", "cpu", f"{folder}.fft", transforms=True, may_win=lambda problem: max(_window(problem)) > 3),
     )
 
 
-FORWARD = _algorithms(Algorithm, _FOLDER)
+FORWARD = _algorithms(_Forward, _FOLDER)
 DATA_GRADIENT = _algorithms(_Mirrored, _FOLDER)
 WEIGHT_GRADIENT = _algorithms(Algorithm, f"{_FOLDER}.weights")
 BIAS_GRADIENT = (Algorithm("direct", "cpu", f"{_FOLDER}.bias_gradient"),)

@@ -1,0 +1,271 @@
+"""A window of one cell over planar images, as a matrix product whose lanes run along the pixels.
+
+Weights are broadcast against vectors of pixels, so neither they nor the images are transposed, and nothing is packed.
+A task is a stretch of one image by a block of output channels. The stretch is copied once, and the weights a piece at
+a time, while the next piece is fetched. The multipliers bound the speed.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+from dnnkit.backends.cpu import floats
+from dnnkit.backends.cpu.activation import activate
+from dnnkit.backends.cpu.builder import Module
+from dnnkit.backends.cpu.copy import fill_zeros
+from dnnkit.backends.cpu.gemm_tile import BroadcastTile, most_rows, row_tiles, tile_count, with_earlier
+from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.launch import Work
+from dnnkit.backends.cpu.memory import odd_lines
+from dnnkit.backends.cpu.runs import Run, spans
+from dnnkit.backends.cpu.values import I64, Value
+from dnnkit.core.arrays import CACHE_LINE
+from dnnkit.core.integers import ceil_div, even_share, round_up
+from dnnkit.core.settings import Settings
+from dnnkit.core.spec import ArraySpec, dense_strides
+from dnnkit.dispatch.algorithm import Candidate
+from dnnkit.ops.conv.cpu.binding import offers
+from dnnkit.ops.conv.cpu.boxes import unravel
+from dnnkit.ops.conv.cpu.layer import ARRAYS, AXES, Layer, output_sizes
+from dnnkit.ops.conv.cpu.weight_reader import first_weight
+from dnnkit.ops.conv.problem import ConvProblem
+
+_MOST_VECTORS = 30  # of pixels in a stretch
+_MOST_OUTPUTS = 64  # in a block
+
+
+class Stretch(NamedTuple):
+    image: Value
+    first: Value
+    pixels: Value
+
+
+class Planar(NamedTuple):
+    """Scratch has the pixels as [vector][input][lane], the weights in w's own order, and sums as [output][pixel]."""
+
+    layer: Layer
+    x_in_order: bool  # whether the cells that are read follow each other
+    inputs_last: bool  # whether an output's weights lie side by side, or else an input's
+
+    @property
+    def vectors(self) -> int:
+        """Of a register tile."""
+        return 4 if self.layer.target.registers > 16 else 3
+
+    @property
+    def rows(self) -> int:
+        return most_rows(self.layer.target, self.vectors)
+
+    @property
+    def block(self) -> int:
+        return round_up(even_share(self.layer.group_outputs, _MOST_OUTPUTS), self.rows)
+
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.layer.group_outputs, self.block)
+
+    @property
+    def turn(self) -> int:
+        """The inputs in one turn of the innermost loop."""
+        return math.gcd(self.layer.group_inputs, 4 if self.vectors == 3 else 1)
+
+    @property
+    def segment(self) -> int:
+        """So many inputs of a register tile's pixels stay in the first-level cache."""
+        return round_up(even_share(self.layer.group_inputs, 4096 // self.layer.target.vector_bytes), self.turn)
+
+    @property
+    def _size(self) -> int:
+        return self.layer.dtype.accumulator.size
+
+    @property
+    def _vector_stride(self) -> int:
+        return odd_lines(self.layer.group_inputs * self.layer.target.vector_bytes)
+
+    @property
+    def _piece(self) -> tuple[int, int]:
+        """The runs of weights in a piece, and the bytes from one to the next."""
+        runs, length = (self.block, self.segment) if self.inputs_last else (self.segment, self.block)
+        return runs, odd_lines(length * self._size)
+
+    @property
+    def _sums_stride(self) -> int:
+        return odd_lines((_MOST_VECTORS + self.vectors) * self.layer.target.vector_bytes)
+
+    def generate(self) -> Module:
+        b, layer = KernelBuilder(Module(self.layer.target)), self.layer
+        # Register tiles reach past the last output and pixel. Leftovers there could be subnormal, and so slow.
+        fill_zeros(b, b.scratch("weights"), layer.dtype.accumulator, math.prod(self._piece) // self._size)
+        with b.tasks() as task:
+            number, block = task // self.blocks, task % self.blocks
+            image, index = unravel(number, [0, b.argument("stretches")])
+            first = index * b.argument("stretch")
+            stretch = Stretch(image, first, b.at_most(b.argument("pixels") - first, b.argument("stretch")))
+            with b.when_changed(number):
+                self._copy_pixels(b, stretch)
+            with b.loop(layer.group_inputs, self.segment) as start:
+                self._copy_weights(b, block, start)
+                self._multiply(b, stretch, block, start)
+            self._write(b, stretch, block)
+        return b.module
+
+    def _plane(self, b: KernelBuilder, name: str, stretch: Stretch, channel: Value) -> Run:
+        tensor = self.layer.tensor(b, name).moved([stretch.image], channel)
+        return Run(tensor.start + stretch.first * tensor.dtype.size, tensor.dtype, tensor.dtype.size)
+
+    def _copy_pixels(self, b: KernelBuilder, stretch: Stretch) -> None:
+        layer, lanes, size = self.layer, self.layer.lanes, self.layer.target.vector_bytes
+        vectors, offsets = tile_count(stretch.pixels, lanes), b.stack(8 * _MOST_VECTORS * lanes)
+        x = layer.tensor(b, "x").moved([stretch.image])
+        if not self.x_in_order:
+            with b.loop(vectors * lanes) as pixel:
+                sizes = [b.argument(f"outputs.{name}") for name in AXES]
+                place = unravel(stretch.first + b.at_most(pixel, stretch.pixels - 1), sizes)
+                cells = [layer.cell(b, axis, output) for axis, output in enumerate(place)]
+                b.store(b.index(x.offset([0, *cells])), offsets + 8 * pixel)
+        with b.loop(layer.group_inputs) as input:
+            target = b.scratch("pixels") + input * size
+            if self.x_in_order:
+                plane = self._plane(b, "x", stretch, input)
+                for span in spans(b, stretch.pixels, lanes):
+                    plane.prefetch(b, span, 4 * x.channel_stride)
+                    b.store(plane.load(b, span), target + span.first // lanes * self._vector_stride)
+            else:
+                start, type = x.moved(channel=input).start, floats.stored_type(layer.dtype)
+                with b.loop(vectors) as vector:
+                    entries = (offsets + vector * (8 * lanes) + 8 * lane for lane in range(lanes))
+                    gathered = b.vector([b.load(type, start + b.load(I64, entry)) for entry in entries])
+                    b.store(floats.widen(b, layer.dtype, gathered), target + vector * self._vector_stride)
+        with b.loop(tile_count(vectors, self.vectors) * (self.vectors - 1) - vectors) as extra:
+            beyond = b.scratch("pixels") + (vectors + extra) * self._vector_stride
+            fill_zeros(b, beyond, layer.dtype.accumulator, layer.group_inputs * lanes)
+
+    def _sizes(self, b: KernelBuilder, block: Value, start: Value) -> tuple[Value, Value]:
+        """The outputs and the inputs of a piece of weights."""
+        outputs = b.at_most(self.layer.group_outputs - block * self.block, self.block)
+        return outputs, b.at_most(self.layer.group_inputs - start, self.segment)
+
+    def _weights(self, b: KernelBuilder, block: Value, start: Value) -> tuple[Value, Value]:
+        """Where a piece starts in w, and the stride of its runs."""
+        first = first_weight(b, b.array(ARRAYS.index("w")), self.layer.group_outputs, block * self.block)
+        return first + start * b.argument("w.channel"), b.argument("w.image" if self.inputs_last else "w.channel")
+
+    def _copy_weights(self, b: KernelBuilder, block: Value, start: Value) -> None:
+        dtype, (first, stride), target = self.layer.dtype, self._weights(b, block, start), b.scratch("weights")
+        runs, length = self._sizes(b, block, start)[:: 1 if self.inputs_last else -1]
+        with b.loop(runs) as run:
+            source, line = Run(first + run * stride, dtype, dtype.size), target + run * self._piece[1]
+            for span in spans(b, length, self.layer.lanes):
+                b.store(source.load(b, span), line + span.first * self._size)
+
+    def _multiply(self, b: KernelBuilder, stretch: Stretch, block: Value, start: Value) -> None:
+        layer, size, (runs, pitch) = self.layer, self.layer.target.vector_bytes, self._piece
+        type, tile = floats.sum_type(b, layer.dtype), BroadcastTile(layer.dtype.accumulator)
+        output_stride, input_stride = (pitch, self._size) if self.inputs_last else (self._size, pitch)
+        (outputs, inputs), vectors = self._sizes(b, block, start), tile_count(stretch.pixels, layer.lanes)
+        is_last = start + self.segment >= layer.group_inputs
+        following, run_stride = self._weights(
+            b, b.select(is_last, (block + 1) % self.blocks, block), b.select(is_last, 0, start + self.segment)
+        )
+        tiles, cursor = tile_count(vectors, self.vectors) * tile_count(outputs, self.rows), b.variable(following)
+        share, out = (tiles + (runs - 1)) // tiles, self._plane(b, "out", stretch, block * self.block)
+        for first, count in row_tiles(b, vectors, self.vectors):
+            pixels = b.scratch("pixels") + (first * self._vector_stride + start * size)
+            with b.loop(outputs, self.rows) as output:
+                with b.loop(share):
+                    self._prefetch(b, cursor.get(), pitch * layer.dtype.size // self._size)
+                    cursor.set(cursor.get() + run_stride)
+                with b.when(is_last), b.loop(self.rows) as row:
+                    plane = out.at(first * layer.lanes) + (output + row) * layer.tensor(b, "out").channel_stride
+                    self._prefetch(b, plane, count * layer.lanes * out.dtype.size)
+                weights = b.scratch("weights") + output * output_stride
+                sums = [tile.start(b, [b.constant(type, -0.0)] * count) for _ in range(self.rows)]
+                with b.loop(inputs, self.turn) as input:
+                    x, w = pixels + input * size, weights + input * input_stride
+                    for step in range(self.turn):
+                        panel = [b.load(type, x + (v * self._vector_stride + step * size)) for v in range(count)]
+                        tile.multiply(
+                            b, sums, [w + (r * output_stride + step * input_stride) for r in range(self.rows)], panel
+                        )
+                corner = b.scratch("sums") + (output * self._sums_stride + first * size)
+                slots = [corner + (r * self._sums_stride + v * size) for r in range(self.rows) for v in range(count)]
+                totals = [total for row in sums for total in tile.finish(b, row)]
+                for total, slot in zip(with_earlier(b, totals, slots, start > 0), slots):
+                    b.store(total, slot)
+
+    def _prefetch(self, b: KernelBuilder, start: Value, nbytes: int) -> None:
+        for line in range(0, nbytes, CACHE_LINE):
+            b.prefetch(start + line)
+
+    def _write(self, b: KernelBuilder, stretch: Stretch, block: Value) -> None:
+        layer, type = self.layer, floats.sum_type(b, self.layer.dtype)
+        parameters = layer.epilogue.activation_parameters(b, type)
+        with b.loop(self._sizes(b, block, b.index(0))[0]) as output:
+            channel, sums = block * self.block + output, b.scratch("sums") + output * self._sums_stride
+            bias, out = (
+                b.shuffle(layer.load_bias(b, channel, 1), [0] * layer.lanes),
+                self._plane(b, "out", stretch, channel),
+            )
+            residual = layer.residual and self._plane(b, "residual", stretch, channel)
+            for span in spans(b, stretch.pixels, layer.lanes):
+                total = b.load(type, sums + span.first * self._size) + bias
+                if residual:
+                    total += residual.load(b, span)
+                result = activate(b, layer.epilogue.activation, total, parameters)
+                out.store(b, span, layer.epilogue.blend(b, result, functools.partial(out.load, b, span)))
+
+    # Planning
+
+    @property
+    def variant(self) -> str:
+        return f"{self.rows}x{self.vectors * self.layer.lanes} planar"
+
+    def packing(self, w: ArraySpec) -> None:
+        return None
+
+    def _stretch_vectors(self, problem: ConvProblem, threads: int) -> int:
+        vectors = ceil_div(_pixels(problem), self.layer.lanes)
+        wanted = ceil_div(4 * threads, max(problem.batch, 1) * self.blocks) if threads > 1 else 1
+        most = min(_MOST_VECTORS, 2 * self.layer.target.cache_bytes // self._vector_stride)
+        alone = even_share(vectors, max(most, self.vectors))
+        return min(alone, round_up(ceil_div(vectors, wanted), self.vectors))
+
+    def work(self, problem: ConvProblem, threads: int) -> Work:
+        vectors, pixels = self._stretch_vectors(problem, threads), _pixels(problem)
+        stretch = vectors * self.layer.lanes
+        scratch = {
+            "pixels": round_up(vectors, self.vectors) * self._vector_stride,
+            "weights": math.prod(self._piece),
+            "sums": self.block * self._sums_stride,
+        }
+        arguments = {"pixels": pixels, "stretch": stretch, "stretches": ceil_div(pixels, stretch)}
+        return Work(self, problem.batch * arguments["stretches"] * self.blocks, arguments, scratch)
+
+    def cycles(self, problem: ConvProblem) -> float:
+        layer, vectors = self.layer, self._stretch_vectors(problem, 1)
+        outputs, reach = round_up(layer.group_outputs, self.rows), ceil_div(vectors, self.vectors) * (self.vectors - 1)
+        multiplying = outputs * layer.group_inputs * max(vectors, reach) * 0.53
+        copying = layer.group_inputs * (outputs * 1.5 / layer.lanes + vectors * (3 if self.x_in_order else layer.lanes))
+        finishing = outputs * (vectors * (ceil_div(layer.group_inputs, self.segment) + 2) + 10)
+        return problem.batch * ceil_div(_pixels(problem), layer.lanes) / vectors * (multiplying + copying + finishing)
+
+
+def _pixels(problem: ConvProblem) -> int:
+    """Of one image."""
+    return math.prod(output_sizes(problem)[1:])
+
+
+def _has_dense_planes(spec: ArraySpec) -> bool:
+    image = spec.shape[2:]
+    dense = dense_strides(image, tuple(range(len(image))), spec.dtype.size)
+    return all(size == 1 or stride == wanted for size, stride, wanted in zip(image, spec.strides[2:], dense))
+
+
+def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
+    layer, w = Layer.of(problem), problem.w
+    pointwise = layer.taps == layer.groups == layer.phase_count == 1 and layer.padding_mode is None
+    written = all(_has_dense_planes(spec) for spec in (problem.out, problem.residual) if spec)
+    if not (pointwise and written and _pixels(problem) > 1 and (w.is_unit_stride(0) or w.is_unit_stride(1))):
+        return []
+    in_order = _has_dense_planes(problem.x) and problem.x.shape[2:] == problem.out.shape[2:]
+    return offers(problem, settings, [Planar(layer, in_order, w.is_unit_stride(1))])

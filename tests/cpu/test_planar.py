@@ -1,0 +1,46 @@
+"""The kernel for a window of one cell over planar images."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import dnnkit as dk
+from tests.conv_cases import BASE, check, on_cpu
+from tests.conv_gradient_cases import check_data
+from tests.cpu.variants import check_variants
+
+PLANAR = BASE.but(x=(2, 19, 5, 7), w=(23, 19, 1, 1), padding=0, layout="contiguous")
+CASES = {
+    "many_stretches_blocks_and_segments": PLANAR.but(x=(2, 300, 23, 25), w=(131, 300, 1, 1), packed=True),
+    "two_pixels": PLANAR.but(x=(3, 19, 1, 2)),
+    "whole_epilogue": PLANAR.but(residual="out", activation="gelu", blend=(2.0, 0.5), dtype="bfloat16"),
+    "strided_and_cropped": PLANAR.but(x=(2, 8, 3, 9, 20), w=(5, 8, 1, 1, 1), stride=2, padding=[0, (-1, 0), 0]),
+    "from_channels_last": PLANAR.but(layout="channels_last", out_layout="contiguous", dtype="float64"),
+}
+
+
+def planar_only(names):
+    return [name for name in names if name[1].endswith("planar")]
+
+
+@pytest.mark.parametrize("at_end", [True, False])
+@pytest.mark.parametrize("name", CASES)
+def test_named_cases(name, at_end):
+    with dk.config(threads=3):
+        assert check_variants(CASES[name], planar_only, check, place=functools.partial(on_cpu, at_end=at_end))
+
+
+def test_the_data_gradient():
+    assert check_variants(CASES["many_stretches_blocks_and_segments"], planar_only, check_data)
+
+
+def test_the_same_bits_at_every_thread_count():
+    random, results = np.random.default_rng(0), set()
+    x, w = (random.standard_normal(shape, np.float32) for shape in ((1, 300, 23, 25), (131, 300, 1, 1)))
+    for threads in (1, 2, 3, 8):
+        with dk.config(threads=threads):
+            plan = dk.plan(dk.conv, x, w)
+            assert plan.variant.endswith("planar")
+            results.add(plan(x, w).tobytes())
+    assert len(results) == 1
