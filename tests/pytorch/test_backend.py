@@ -105,7 +105,8 @@ def test_without_a_compiler_the_rest_runs_eagerly(monkeypatch):
 def test_inductor_takes_the_rest_and_the_mode():
     ours, theirs, x = made(lambda: with_input(Block(8, 8, 1)))
     ours, theirs, x = (each.to(memory_format=torch.channels_last) for each in (ours, theirs, x))
-    infers_alike(compiled(ours, mode="reduce-overhead"), theirs, x, **TIGHT)
+    with torch._inductor.config.patch(implicit_fallbacks=False):  # which would never end on a deep graph in 2.11
+        infers_alike(compiled(ours, mode="reduce-overhead"), theirs, x, **TIGHT)
     with pytest.raises(Exception, match="Unrecognized mode=quick"):
         compiled(ours, mode="quick")(x)
 

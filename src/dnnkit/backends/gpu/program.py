@@ -17,6 +17,7 @@ from dnnkit.core.errors import Unsupported
 
 MOST_COMPILED = 512  # kernels kept in memory; Triton keeps them all on disk
 MOST_COMPILERS = 8  # threads; a quarter of a compilation holds the GIL, so more would gain nothing
+_REGISTERS = 1 << 16  # of a multiprocessor
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,7 @@ class Program:
     warps: int
     stages: int = 1  # of Triton's software pipeline
     fuses: bool = True  # whether a product and the addition of it may be rounded as one
+    resident: int | None = None  # instances that must fit in the registers of an NVIDIA multiprocessor
     # Whether the instances wait for each other. The driver then starts all of them together, or refuses the launch.
     cooperates: bool = False
 
@@ -48,7 +50,7 @@ class Program:
     @property
     def specialisation(self) -> tuple[Any, ...]:
         """All that the machine code depends on: programs that agree in it share one compiled kernel."""
-        return self.kernel, map_leaves(_without_value, self.ordered), self.warps, self.stages, self.fuses
+        return self.kernel, map_leaves(_without_value, self.ordered), self.warps, self.stages, self.fuses, self.resident
 
     def compile(self, card: Card) -> Any:
         """Triton's CompiledKernel."""
@@ -97,7 +99,9 @@ def _without_value(argument: Any) -> Any:
     return _Parameter(argument.type, argument.multiple) if isinstance(argument, Runtime) else argument
 
 
-def _compile(card: Card, kernel: Any, arguments: tuple[Any, ...], warps: int, stages: int, fuses: bool) -> Any:
+def _compile(
+    card: Card, kernel: Any, arguments: tuple[Any, ...], warps: int, stages: int, fuses: bool, resident: int | None
+) -> Any:
     types = map_leaves(lambda leaf: leaf.type if isinstance(leaf, _Parameter) else "constexpr", arguments)
     constants, hints = {}, {}
     for path, leaf in leaves(arguments):
@@ -111,8 +115,11 @@ def _compile(card: Card, kernel: Any, arguments: tuple[Any, ...], warps: int, st
         from triton.experimental.gluon._runtime import GluonASTSource
 
         source = GluonASTSource
+    options = {"num_warps": warps, "num_stages": stages, "enable_fp_fusion": fuses}
+    if resident and card.backend == "cuda":
+        options["maxnreg"] = min(_REGISTERS // (resident * warps * card.warp_size) // 8 * 8, 255)
     return triton.compile(
         source(kernel, dict(zip(kernel.arg_names, types)), constants, hints),
         target=GPUTarget(card.backend, card.architecture, card.warp_size),
-        options={"num_warps": warps, "num_stages": stages, "enable_fp_fusion": fuses},
+        options=options,
     )

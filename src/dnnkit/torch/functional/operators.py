@@ -6,6 +6,7 @@ times as much. Both routes use the same casts, kernel and gradient.
 """
 
 import functools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -148,8 +149,14 @@ class Operator:
             }
         for key, kernel in kernels.items():
             _LIBRARY.impl(name, _hidden_from_dynamo(kernel), key)
-        torch.library.register_fake(overload, lambda *given: self._compute(self.predict, *given), lib=_LIBRARY)
+        torch.library.register_fake(overload, lambda *given: self._trace(overload, *given), lib=_LIBRARY)
         return overload
+
+    def _trace(self, overload: Any, *arguments: Any) -> Any:
+        # Inductor 2.11 formats a log message on meeting an unknown operator, in time exponential in the graph's depth.
+        if (lowering := sys.modules.get("torch._inductor.lowering")) and overload not in lowering.lowerings:
+            lowering.make_fallback(overload, warn=False)
+        return self._compute(self.predict, *arguments)
 
     def _compute(self, method: Callable[..., Any], *arguments: Any) -> Any:
         if torch.is_grad_enabled():

@@ -35,7 +35,8 @@ def variants(problem: ConvProblem, card: Card) -> list[Variant]:
 def _program(problem: ConvProblem, card: Card, shape: Shape, rows: int) -> Program:
     count = geometry.program_count(problem, shape, rows, geometry.run_count(problem, shape))
     arguments = geometry.arguments_of(problem, card, shape, rows)
-    return Program(kernel=_depthwise_conv, arguments=arguments, count=count, warps=geometry.WARPS)
+    resident = geometry.resident(problem, shape)
+    return Program(kernel=_depthwise_conv, arguments=arguments, count=count, warps=geometry.WARPS, resident=resident)
 
 
 @triton.jit

@@ -10,7 +10,7 @@ import triton.language as tl
 from dnnkit.backends.gpu import cost, views
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.grid import Grid, begin, divided, divisor_of
-from dnnkit.core.integers import ceil_div, even_share
+from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.ops.conv.gpu.layer import Layer, cells_reached, layer_arguments
 from dnnkit.ops.conv.problem import ConvProblem
 
@@ -31,7 +31,7 @@ class Shape(NamedTuple):
         return f"depthwise {self.columns}x{self.channels}"
 
 
-_SHAPES = [Shape(*each) for each in ((7, 1), (8, 1), (4, 1), (7, 2), (4, 2), (4, 4), (2, 4))]
+_SHAPES = Shape(7, 1), Shape(4, 1), Shape(7, 2), Shape(4, 2)
 
 
 class Runs(NamedTuple):
@@ -82,7 +82,7 @@ def program_count(problem: ConvProblem, shape: Shape, rows: int, at_once: int) -
 
 
 def resident(problem: ConvProblem, shape: Shape) -> int:
-    return min(512 // _registers(problem, shape), 12)
+    return min(512 // round_up(_registers(problem, shape) + 8, 8), 8)
 
 
 def seconds(problem: ConvProblem, card: Card, shape: Shape, rows: int, at_once: int) -> float:

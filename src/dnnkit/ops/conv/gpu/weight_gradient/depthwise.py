@@ -60,7 +60,7 @@ def _shares(problem: ConvProblem, card: Card, shape: Shape) -> Shares:
 
 
 def _seconds(problem: ConvProblem, card: Card, shape: Shape, shares: Shares, splits: int) -> float:
-    return 1.1 * geometry.seconds(problem, card, shape, *shares[splits])  # The rows of dy move as they age.
+    return 1.3 * geometry.seconds(problem, card, shape, *shares[splits])  # The rows of dy move as they age.
 
 
 def _program(card: Card, shape: Shape, shares: Shares, problem: ConvProblem, splits: int) -> Program:
@@ -68,7 +68,8 @@ def _program(card: Card, shape: Shape, shares: Shares, problem: ConvProblem, spl
     arguments = geometry.arguments_of(problem, card, shape, rows, reach=splits * problem.w.size)
     arguments["at_once"] = arguments["grid"].integer(at_once)
     count = geometry.program_count(problem, shape, rows, at_once)
-    return Program(kernel=_depthwise_weights, arguments=arguments, count=count, warps=geometry.WARPS)
+    resident = geometry.resident(problem, shape)
+    return Program(kernel=_depthwise_weights, arguments=arguments, count=count, warps=geometry.WARPS, resident=resident)
 
 
 @triton.jit
