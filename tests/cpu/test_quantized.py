@@ -23,6 +23,7 @@ LARGE = {
     "many_runs_with_outliers": BASE.but(x=(2, 62, 25, 23), w=(70, 31, 3, 3), accumulate="int16", outlier_bits=6),
     "large_stem": STEM.but(x=(2, 3, 70, 71)),
 }
+WITHOUT_BYTE_DOTS = INTEGER_ISAS[:2][-1]  # AVX2 or NEON
 # Those that differ most from one instruction set to the next.
 TILE_CASES = [
     name for name in CASES if name.startswith(("dense_", "groups_", "depthwise_", "stem_", "saturating", "to_"))
@@ -129,6 +130,27 @@ def test_small_codes_with_a_few_large_ones(name):
     expected = function(x, *rest, **named, algorithm="reference")
     for algorithm in ("direct", "gemm"):
         np.testing.assert_array_equal(function(x, *rest, **named, algorithm=algorithm), expected)
+
+
+WINOGRAD_CASES = ["partial_tiles", "odd_channels", "one_output_past_a_block", "dense_signed", "dense_unsigned_weights"]
+
+
+@pytest.mark.parametrize("name", WINOGRAD_CASES)
+def test_winograd(name):
+    with dk.config(max_isa="portable" if name == "odd_channels" else WITHOUT_BYTE_DOTS):
+        check(CASES[name], algorithm="winograd")
+
+
+def test_winograd_is_exact_up_to_its_most_inputs():
+    """The first image and filter give the largest sum, and the others the largest transformed values."""
+    signs = np.outer([1, -1, 1, -1], [1, 1, -1, -1, 1, 1])
+    x = np.stack([np.full((4, 6), 255), 255 * (signs > 0), 255 * (signs < 0)]).astype(np.uint8)[:, None].repeat(457, 1)
+    w = np.int8([-128, 127]).reshape(2, 1, 1, 1) * np.ones((457, 3, 3), np.int8)
+    with dk.config(max_isa=WITHOUT_BYTE_DOTS):
+        y = dk.integer_conv(x[:, 1:], w[:, 1:], algorithm="winograd")
+        with pytest.raises(dk.Unsupported, match="up to 456 input channels, got 457"):
+            dk.integer_conv(x, w, algorithm="winograd")
+    np.testing.assert_array_equal(y, dk.integer_conv(x[:, 1:], w[:, 1:], algorithm="reference"))
 
 
 @pytest.mark.parametrize("isa", INTEGER_ISAS)

@@ -110,6 +110,10 @@ class Builder:
     def clamp(self, value: Value, low: Operand, high: Operand) -> Value:
         return self.at_most(self.at_least(value, low), high)
 
+    def signed_shift(self, value: Value, bits: int) -> Value:
+        """To the right, keeping the sign."""
+        return self.emit(value.type, f"ashr {value}, {self.constant(value.type, bits).name}")
+
     def fma(self, x: Value, y: Operand, z: Operand) -> Value:
         """x * y + z, rounded once where the target can."""
         return self.math("fmuladd", x, y, z)

@@ -32,7 +32,7 @@ def integer_conv(
 
     w_zero_point: one value, one for each group, or one for each output channel.
     accumulate: "int16" gives FBGEMM's saturating 16-bit sums instead, bit for bit, for uint8 `x` and int8 `w`.
-    algorithm: "auto", "direct", "implicit_gemm", "gemm" or "reference".
+    algorithm: "auto", "direct", "implicit_gemm", "gemm", "winograd" or "reference".
     """
     options = stride, padding, dilation, groups, accumulate, algorithm
     return INTEGER_CONV.call((x, w, None, None, out), options, (x_zero_point, w_zero_point))

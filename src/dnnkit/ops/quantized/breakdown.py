@@ -20,7 +20,7 @@ from dnnkit.ops.conv.cpu.destination import Destination, Place
 from dnnkit.ops.conv.cpu.tiled import Ends
 from dnnkit.ops.conv.problem import ConvProblem
 from dnnkit.ops.quantized.api import integer_conv
-from dnnkit.ops.quantized.cpu import amx_kernel, gemm, kernel
+from dnnkit.ops.quantized.cpu import amx_kernel, gemm, kernel, winograd
 from dnnkit.ops.quantized.problem import QuantizedProblem
 
 _GATHERING, _BLOCKS, _FINISHING = range(3)
@@ -74,6 +74,11 @@ class _ClockedAmx(_Clocked, amx_kernel.IntegerAmx):
     pass
 
 
+@dataclass(frozen=True, kw_only=True)
+class _ClockedWinograd(_Clocked, winograd.Winograd):
+    pass
+
+
 def breakdown(x: Any, w: Any, *, x_zero_point: Any = 0, w_zero_point: Any = 0, **options: Any) -> dict[str, float]:
     """The seconds of one call of `dk.integer_conv` on one thread, split as the clocks inside it were.
 
@@ -89,6 +94,8 @@ def breakdown(x: Any, w: Any, *, x_zero_point: Any = 0, w_zero_point: Any = 0, *
         assert isinstance(problem, QuantizedProblem)
         if unfused:
             kernels = gemm.kernels(problem, _ClockedFromMatrix)
+        elif chosen.algorithm == "winograd":
+            kernels = winograd.kernels(problem, _ClockedWinograd)
         else:
             patches = chosen.algorithm == "implicit_gemm"
             kernels = kernel.kernels(problem, patches=patches, kind=_Clocked)

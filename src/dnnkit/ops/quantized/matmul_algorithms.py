@@ -28,7 +28,7 @@ class _ByConvolution(Algorithm):
         ]
 
 
-ALGORITHMS = tuple(_ByConvolution(each.name, each.device, each.module) for each in algorithms.ALGORITHMS)
+ALGORITHMS = tuple(_ByConvolution(each.name, each.device, each.module) for each in algorithms.ON_EVERY_DEVICE)
 
 
 def _build(problem: QuantizedMatmulProblem, candidate: Candidate) -> OpenKernel:

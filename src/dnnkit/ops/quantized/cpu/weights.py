@@ -69,10 +69,11 @@ class IntegerWeights(NamedTuple):
     def _pack(self, w: Any, address: int, packed: int, scratch: int) -> None:
         codes = np.moveaxis(to_numpy(w), 1, -1)
         signed = codes if codes.dtype == np.int8 else (codes ^ 128).view(np.int8)
-        matrix = signed.reshape(len(signed), self.outer_taps, -1)
+        matrix = self._by_tap(signed)
         memory = np.ctypeslib.as_array((ctypes.c_int8 * self.nbytes).from_address(packed))
-        memory[self.column_sums :].view(np.int32)[: len(matrix)] = matrix.sum((1, 2), dtype=np.int32)
-        self._arrange(np.ones((self.blocking.width, *matrix.shape[1:]), np.int8), memory[self.ones : self.outliers])
+        memory[self.column_sums :].view(np.int32)[: len(matrix)] = signed.sum(tuple(range(1, signed.ndim)), np.int32)
+        ones = self._by_tap(np.ones((self.blocking.width, *signed.shape[1:]), np.int8))
+        self._arrange(ones, memory[self.ones : self.outliers])
         if self.outlier_bits:
             fits = np.isin(matrix >> self.outlier_bits - 1, (0, -1))
             self._arrange(self._in_blocks(matrix * ~fits), memory[self.outliers : self.column_sums])
@@ -82,6 +83,9 @@ class IntegerWeights(NamedTuple):
             quads = bounded_tile.CHUNK // bounded_tile.QUAD
             chunks = memory[: self.ones].reshape(-1, quads, bounded_tile.QUAD * self.blocking.width)
             memory[self.limits :].view(np.int16)[:] = bounded_tile.limits(chunks).ravel()
+
+    def _by_tap(self, signed: np.ndarray) -> np.ndarray:
+        return signed.reshape(len(signed), self.outer_taps, -1)
 
     def _in_blocks(self, matrix: np.ndarray) -> np.ndarray:
         """With zeros for the output channels that a block lacks."""
