@@ -2,7 +2,7 @@
 
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
-from dnnkit.ops.conv.cpu import amx_tiled, depthwise, tiled
+from dnnkit.ops.conv.cpu import depthwise, tiled
 from dnnkit.ops.conv.cpu.binding import offers
 from dnnkit.ops.conv.cpu.layer import Layer
 from dnnkit.ops.conv.cpu.unpacked import Unpacked
@@ -11,5 +11,5 @@ from dnnkit.ops.conv.problem import ConvProblem
 
 def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
     layer = Layer.of(problem)
-    dense = [*tiled.kernels(layer, patches=False), *amx_tiled.kernels(problem, layer, patches=False)]
+    dense = tiled.with_amx(problem, layer, patches=False)
     return offers(problem, settings, [*depthwise.kernels(layer), *dense, Unpacked(layer)])

@@ -5,14 +5,11 @@ Overlapping windows are copied once for each, so this wins over `direct` only wh
 
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
-from dnnkit.ops.conv.cpu import amx_tiled, tiled
+from dnnkit.ops.conv.cpu import tiled
 from dnnkit.ops.conv.cpu.binding import offers
 from dnnkit.ops.conv.cpu.layer import Layer
 from dnnkit.ops.conv.problem import ConvProblem
 
 
 def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
-    layer = Layer.of(problem)
-    return offers(
-        problem, settings, [*tiled.kernels(layer, patches=True), *amx_tiled.kernels(problem, layer, patches=True)]
-    )
+    return offers(problem, settings, tiled.with_amx(problem, Layer.of(problem), patches=True))

@@ -368,3 +368,12 @@ def columns_follow_on(layer: Layer, unfolded: tuple[bool, ...] | None) -> bool:
 def kernels(layer: Layer, *, patches: bool) -> Iterator[Tiled]:
     for blocking in blockings(layer, transformed=False):
         yield Tiled(layer, blocking, unfolding(layer, blocking, patches=patches))
+
+
+def with_amx(problem: ConvProblem, layer: Layer, *, patches: bool) -> Iterator[Tiled]:
+    """`kernels`, and those on AMX where the target has it. Other targets do not wait for their module."""
+    yield from kernels(layer, patches=patches)
+    if layer.target.amx:
+        from dnnkit.ops.conv.cpu import amx_tiled
+
+        yield from amx_tiled.kernels(problem, layer, patches=patches)
