@@ -21,7 +21,7 @@ def should_decline(kernel, case):
     stride, dilation = (np.ravel(options.get(name, 1))[0] for name in ("stride", "dilation"))
     walks_down = len(window) == 2 and dilation == 1
     if kernel is SMALL_GROUPS:
-        return not (walks_down and stride <= window[0] <= 5 and case.layout == "channels_last")
+        return not (walks_down and stride <= window[0] <= 5)
     if kernel is CHANNELWISE:
         strides, dilations = (
             np.broadcast_to(options.get(name, 1), len(window))[-2:] for name in ("stride", "dilation")
@@ -32,9 +32,9 @@ def should_decline(kernel, case):
     if kernel is STEM:
         return not (walks_down and stride < window[0] <= 7)
     if kernel is HOPPER:
-        layouts = {case.layout, case.out_layout, case.residual} - {None, "out"}
-        two_addends = case.residual and options.get("blend", (1, 0))[1] != 0
-        return layouts != {"channels_last"} or "padding_mode" in options or two_addends
+        blends, copies_out = options.get("blend", (1, 0))[1] != 0, (case.out_layout or case.layout) != "channels_last"
+        stray_residual = case.residual not in (None, "out", "channels_last") and not copies_out
+        return (blends and (case.residual or copies_out)) or stray_residual or "padding_mode" in options
     return False
 
 
@@ -74,7 +74,7 @@ VARIANT_CASES = [
     (GATHER, "bfloat16", RAGGED.but(dtype="bfloat16"), 5),
     (GATHER, "float32", NARROW, 3),
     (GATHER, "float64", NARROW.but(dtype="float64"), 3),
-    (GATHER, "copied_weights", NARROW.but(dtype="float16", layout="contiguous"), 8),
+    (GATHER, "copies", NARROW.but(x=(2, 8, 4, 5), w=(8, 8, 3, 2), dtype="float16", layout="contiguous"), 6),
     (SMALL_GROUPS, "depthwise", DEPTHWISE.but(x=(3, 72, 9, 13), w=(72, 1, 3, 3), dtype="float16"), 2),
     (SMALL_GROUPS, "of_8", BASE.but(x=(3, 72, 9, 13), w=(72, 8, 3, 3), stride=2, dtype="bfloat16"), 2),
     (SMALL_GROUPS, "of_16", BASE.but(x=(1, 48, 9, 13), w=(48, 16, 5, 5), dtype="float16"), 2),

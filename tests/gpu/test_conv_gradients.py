@@ -82,6 +82,13 @@ VARIANT_CASES = [
     (GATHER, "weights", "float32", RAGGED.but(x=(3, 12, 7, 9), w=(40, 12, 3, 2), dtype="float32"), 3),
     (GATHER, "data", "float16", RAGGED.but(x=(1, 72, 7, 9), w=(24, 72, 3, 2)), 5),
     (GATHER, "weights", "copied_images", BASE.but(x=(2, 8, 5, 6), w=(8, 8, 3, 3), layout="contiguous"), 2),
+    (
+        GATHER,
+        "data",
+        "copies",
+        BASE.but(x=(2, 8, 5, 4), w=(8, 8, 2, 2), stride=2, layout="contiguous", dtype="float16"),
+        6,
+    ),
     (SMALL_GROUPS, "weights", "depthwise", GROUPED.but(w=(48, 1, 2, 3)), 2),
     (SMALL_GROUPS, "weights", "of_16", GROUPED.but(w=(48, 16, 3, 3), stride=2, dtype="bfloat16"), 2),
     (SMALL_GROUPS, "data", "of_16", GROUPED.but(w=(48, 16, 3, 3), stride=2), 2),

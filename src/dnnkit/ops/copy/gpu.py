@@ -19,13 +19,13 @@ def _programs(problem: CopyProblem, card: Card, tiling: elementwise.Tiling) -> l
     x, out = problem.arrays
     numbers: tuple[int, ...] = ()
     if not problem.converts:
-        function = _unchanged
+        function = unchanged
     elif out.dtype == BOOLEAN:
         function = _nonzero
     elif out.dtype.is_integer and not x.dtype.is_integer:
         function, numbers = _saturated, (8 * out.dtype.size - (out.dtype.limits[0] < 0), out.dtype.limits[0] < 0)
     else:
-        function = _before_16_bits if out.dtype.size == 2 else _unchanged
+        function = _before_16_bits if out.dtype.size == 2 else unchanged
     return [elementwise.program(card, tiling, function, numbers or None, (x,), out)]
 
 
@@ -34,7 +34,7 @@ why_not, candidates = gpu_candidates.why_not, functools.partial(gpu_candidates.c
 
 
 @triton.jit
-def _unchanged(tiles: tl.tuple, numbers: None) -> tl.tensor:
+def unchanged(tiles: tl.tuple, numbers: None) -> tl.tensor:
     return tiles[0]
 
 

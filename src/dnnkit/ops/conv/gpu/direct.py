@@ -3,7 +3,7 @@
 from dnnkit.backends.gpu.card import Card, card_of
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate, Problem
-from dnnkit.ops.conv.gpu import depthwise, directions, plain, small_groups
+from dnnkit.ops.conv.gpu import copying, depthwise, directions, plain, small_groups
 from dnnkit.ops.conv.gpu.variant import Variant
 from dnnkit.ops.conv.gpu.weight_gradient import depthwise as depthwise_weights
 from dnnkit.ops.conv.gpu.weight_gradient import plain as plain_weights
@@ -16,7 +16,7 @@ def why_not(problem: Problem, settings: Settings) -> str | None:
 
 
 def candidates(problem: directions.AnyDirection, settings: Settings) -> list[Candidate]:
-    return directions.candidates(problem, settings, forward=_forward, weights=_weights)
+    return directions.candidates(problem, settings, forward=_forward, weights=_weights, copies=True)
 
 
 def _forward(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
@@ -24,5 +24,15 @@ def _forward(problem: ConvProblem, card: Card, settings: Settings) -> list[Varia
 
 
 def _weights(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
-    kernels = plain_weights.variants, small_groups_weights.variants, depthwise_weights.variants
-    return [variant for variants in kernels for variant in variants(problem, card, settings)]
+    return [
+        *plain_weights.variants(problem, card, settings),
+        *_channels_last_weights(problem, card, settings),
+        *copying.weights(problem, card, settings, _channels_last_weights),
+    ]
+
+
+def _channels_last_weights(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
+    return [
+        *small_groups_weights.variants(problem, card, settings),
+        *depthwise_weights.variants(problem, card, settings),
+    ]

@@ -7,7 +7,7 @@ from dnnkit.backends.gpu.card import card_of
 from dnnkit.backends.gpu.steps import Array
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
-from dnnkit.ops.conv.gpu import plain
+from dnnkit.ops.conv.gpu import copying, plain
 from dnnkit.ops.conv.gpu.binding import as_candidate
 from dnnkit.ops.conv.gpu.data_gradient import folding, phases
 from dnnkit.ops.conv.gpu.variant import Recipe, Variant, Variants
@@ -29,8 +29,12 @@ def candidates(
     forward: Variants,
     weights: Variants,
     data: folding.DataVariants | None = None,
+    copies: bool = False,
 ) -> list[Candidate]:
-    """The gradient of the data takes `forward` on each phase, unless `data` is given."""
+    """The gradient of the data takes `forward` on each phase, unless `data` is given.
+
+    With `copies`, those two directions are also offered on channels-last copies of their images.
+    """
     card, layer = card_of(problem.out.device), forward_of(problem)
     if isinstance(problem, WeightGradientProblem):
         layer = replace(layer, epilogue=problem.epilogue)
@@ -40,9 +44,12 @@ def candidates(
     elif not layer.pixels:
         found = plain.variants(layer, card)  # which the dispatcher never builds
     elif isinstance(problem, DataGradientProblem):
-        found = folding.variants(problem, card, settings, data or functools.partial(phases.variants, forward=forward))
+        kernels = functools.partial(
+            folding.variants, with_zeros=data or functools.partial(phases.variants, forward=forward)
+        )
+        found = kernels(problem, card, settings) + (copying.data(problem, card, settings, kernels) if copies else [])
     else:
-        found = forward(problem, card, settings)
+        found = forward(problem, card, settings) + (copying.forward(problem, card, settings, forward) if copies else [])
     return [as_candidate(each, problem, card, settings) for each in found]
 
 

@@ -3,12 +3,11 @@
 from dnnkit.backends.gpu.card import Card, card_of
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate, Problem
-from dnnkit.ops.conv.gpu import directions, filters, gather, hopper, stem
+from dnnkit.ops.conv.gpu import copying, directions, filters, gather, hopper, stem
 from dnnkit.ops.conv.gpu.data_gradient import phases
 from dnnkit.ops.conv.gpu.data_gradient import stem as stem_data
 from dnnkit.ops.conv.gpu.layer import flattened
 from dnnkit.ops.conv.gpu.variant import Variant
-from dnnkit.ops.conv.gpu.weight_gradient import copying
 from dnnkit.ops.conv.gpu.weight_gradient import gather as gather_weights
 from dnnkit.ops.conv.gpu.weight_gradient import hopper as hopper_weights
 from dnnkit.ops.conv.gpu.weight_gradient import stem as stem_weights
@@ -21,7 +20,7 @@ def why_not(problem: Problem, settings: Settings) -> str | None:
 
 
 def candidates(problem: directions.AnyDirection, settings: Settings) -> list[Candidate]:
-    return directions.candidates(problem, settings, forward=_forward, weights=_weights, data=_data)
+    return directions.candidates(problem, settings, forward=_forward, weights=_weights, data=_data, copies=True)
 
 
 def _forward(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
@@ -43,7 +42,7 @@ def _data(problem: DataGradientProblem, card: Card, settings: Settings) -> list[
 def _weights(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
     return [
         *_reading_images_in_place(problem, card, settings),
-        *copying.variants(problem, card, settings, _reading_images_in_place),
+        *copying.weights(problem, card, settings, _reading_images_in_place),
         *stem_weights.variants(problem, card, settings),
     ]
 
