@@ -57,7 +57,7 @@ def test_integers(name, unit):
     quantized_cases.check(INTEGERS[name], each_variant(on_amx))
 
 
-@pytest.mark.parametrize("name", FLOATS if THOROUGH else [*SHAPES, "three_dimensions"])
+@pytest.mark.parametrize("name", FLOATS if THOROUGH else [*SHAPES, "three_dimensions", "groups_of_8_strided"])
 def test_bfloat16(name, unit):
     check_variants(FLOATS[name], on_amx)
 

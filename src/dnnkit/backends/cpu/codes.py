@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 from dnnkit.backends.cpu.builder import Builder
 from dnnkit.backends.cpu.values import F64, I8, I16, I32, Value
@@ -25,10 +26,23 @@ def to_codes(b: Builder, scaled: Value, zero_point: Value, dtype: DType) -> Valu
     return b.convert(bits, stored) + b.convert(zero_point, stored)
 
 
+class ZeroPoint(NamedTuple):
+    """In every lane of a vector, at each width. It is made once, outside the loops that use it."""
+
+    integers: Value
+    words: Value
+    bytes: Value
+
+    @classmethod
+    def of(cls, b: Builder, integers: Value) -> Self:
+        zero, lanes = b.lane(integers, 0), integers.type.lanes
+        return cls(integers, *(b.broadcast(b.convert(zero, type), lanes * 32 // type.bits) for type in (I16, I8)))
+
+
 def to_bytes(
     b: Builder,
     scaled: Sequence[Value],
-    zero_point: Value,
+    zero_point: ZeroPoint,
     dtype: DType,
     *,
     relu: bool = False,
@@ -42,18 +56,21 @@ def to_bytes(
     order = sorted(itertools.product(range(len(scaled)), range(lanes)), key=lambda pair: pair[interleave])
     if b.target.architecture != "x86_64" or lanes < 8:
         floored = [b.select(each > 0, each, 0) if relu else each for each in scaled]
-        whole = b.concatenate([to_codes(b, each, zero_point, dtype) for each in floored])
+        whole = b.concatenate([to_codes(b, each, zero_point.integers, dtype) for each in floored])
         return b.shuffle(whole, [v * lanes + lane for v, lane in order])
 
-    words, codes, zero = I16.times(2 * lanes), I8.times(4 * lanes), b.lane(zero_point, 0)
+    words, codes = I16.times(2 * lanes), I8.times(4 * lanes)
     rounded = [b.round(b.at_most(each, 32767)) for each in scaled]
     halves = [
         b.x86(words, "packssdw", rounded[i], rounded[min(i + 1, len(rounded) - 1)]) for i in range(0, len(rounded), 2)
     ]
-    halves = [b.math("sadd.sat", half, b.broadcast(b.convert(zero, I16), words.lanes)) for half in halves]
+    halves = [b.math("sadd.sat", half, zero_point.words) for half in halves]
     signed = dtype.limits[0] < 0
     packed = b.x86(codes, "packsswb" if signed else "packuswb", halves[0], halves[-1])
     if relu:
-        packed = b.math("smax" if signed else "umax", packed, b.broadcast(b.convert(zero, I8), codes.lanes))
+        packed = b.math("smax" if signed else "umax", packed, zero_point.bytes)
     # Packing works within each 16 bytes, and leaves four lanes of each vector there.
+    if not interleave:  # which LLVM makes one instruction only if it is told of the fours
+        fours = b.shuffle(b.reinterpret(packed, I32.times(lanes)), [lane + v for v, lane in order[::4]])
+        return b.reinterpret(fours, I8.times(len(order)))
     return b.shuffle(packed, [lane // 4 * 16 + v * 4 + lane % 4 for v, lane in order])

@@ -4,7 +4,7 @@ Channels that lie side by side move as vectors. Planar pixels move in blocks of 
 Anything else is gathered or scattered lane by lane.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Builder
@@ -60,6 +60,18 @@ def copy_pixels(b: Builder, source: Pixels, target: Pixels, pixels: Index, chann
             (_copy_blocks if enough else _copy_singly)(b, source, target, b.index(pixels), channels)
     else:
         _copy_singly(b, source, target, pixels, channels)
+
+
+def copy_padded(b: Builder, source: Pixels, target: Pixels, pixels: Value, channels: int) -> None:
+    """From dense pixels to ones with room for more channels, which become zeros. Several pixels share a vector."""
+    room, type = cast(int, target.pixel_stride) // target.dtype.size, floats.stored_type(target.dtype)
+    most = b.target.vector_bytes // (room * target.dtype.size)
+    for enough in b.either(pixels >= most):
+        count = most if enough else 1
+        order = [p * channels + c if c < channels else count * channels for p in range(count) for c in range(room)]
+        with b.loop(pixels, count) as start:
+            first = b.at_most(start, pixels - count)
+            b.store(b.shuffle(b.load(type.times(count * channels), source.at(first)), order), target.at(first))
 
 
 def fill(b: Builder, address: Value, element: Value, count: int) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dnnkit.backends.cpu import floats, targets, threads
+from dnnkit.backends.cpu import amx, floats, targets, threads
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.gemm_tile import BroadcastTile, multiply_add, operand_type
 from dnnkit.backends.cpu.kernel import KernelBuilder
@@ -17,6 +17,7 @@ from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.integers import ceil_div
 
 _STEPS, _TASKS_A_THREAD = 10_000, 16
+_AMX_STEPS, _AMX_CHAINS = 2000, 4
 _MOST_COPY_PIECE = 1 << 16
 
 
@@ -48,6 +49,19 @@ class _Multiply(NamedTuple):
         return b.module
 
 
+class _MultiplyOnAmx(NamedTuple):
+    target: targets.Target
+    operand: DType
+
+    def generate(self) -> Module:
+        b = KernelBuilder(Module(self.target))
+        unit = amx.Unit(b, self.operand, [amx.Shape(amx.ROWS, amx.ROW_BYTES)] * (_AMX_CHAINS + 2))
+        with unit.configured(), b.tasks(), b.loop(_AMX_STEPS):
+            for sums in range(_AMX_CHAINS):
+                unit.multiply(sums, _AMX_CHAINS, _AMX_CHAINS + 1)
+        return b.module
+
+
 class _Copy(NamedTuple):
     target: targets.Target
 
@@ -65,10 +79,14 @@ class _Copy(NamedTuple):
 def fma_probe(dtype: DType) -> tuple[Callable[[], None], int]:
     """A call that runs at the peak rate for that type on the current threads, and the operations that it does."""
     kernel, tasks = _Multiply(targets.current(dtype), dtype), threads.count() * _TASKS_A_THREAD
-    launch = Launch(Work(kernel, tasks, {"factor": -1.0}, {"result": 128}), 0, threads.count(), settings.current())
+    work, vectors = Work(kernel, tasks, {"factor": -1.0}, {"result": 128}), _STEPS * kernel.chains
+    if kernel.target.amx:
+        work = work._replace(kernel=_MultiplyOnAmx(kernel.target, kernel.operand))
+        vectors = _AMX_STEPS * _AMX_CHAINS * amx.ROWS * amx.ROWS
+    launch = Launch(work, 0, threads.count(), settings.current())
     scratch = aligned_bytes(launch.scratch_bytes)
-    per_instruction = kernel.target.lanes(dtype) * 2 * BroadcastTile(kernel.operand).step_inputs
-    return lambda: launch.run(numpy_address(scratch)), tasks * _STEPS * kernel.chains * per_instruction
+    per_vector = kernel.target.lanes(dtype) * 2 * BroadcastTile(kernel.operand).step_inputs
+    return lambda: launch.run(numpy_address(scratch)), tasks * vectors * per_vector
 
 
 def copy_probe(nbytes: int) -> tuple[Callable[[], None], int]:

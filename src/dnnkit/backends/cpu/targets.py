@@ -125,6 +125,4 @@ def current(dtype: DType | None = None) -> Target:
         if ceiling not in names:
             raise InvalidArgument(f"max_isa must be one of {', '.join(names)} on this machine; got {ceiling!r}")
         family = family[: names.index(ceiling) + 1]
-    else:  # AMX runs only where it is asked for
-        family = tuple(target for target in family if not target.amx)
     return next(each for each in reversed(family) if (dtype is None or each.serves(dtype)) and _host_has(each.name))

@@ -131,7 +131,7 @@ class Convert(NamedTuple):
     ) -> Value:
         scaled = [floats.widen(b, self.x, each) / scale for each, scale in zip(stored, scales)]
         if self.out.size == 1 and self.arithmetic == FLOAT32 and not self.per_column:
-            return codes.to_bytes(b, scaled, zero_points[0], self.out)
+            return codes.to_bytes(b, scaled, codes.ZeroPoint.of(b, zero_points[0]), self.out)
         return b.concatenate([codes.to_codes(b, *each, self.out) for each in zip(scaled, zero_points)])
 
     def _dequantized(self, b: KernelBuilder, stored: Value, scale: Value, zero_point: Value) -> Value:

@@ -35,6 +35,6 @@ def notes(peers: Collection[str]) -> list[str]:
     """What a report should say of the instructions that those peers could use."""
     if limits := [f"{variable}={os.environ[variable]}" for variable in VARIABLES if variable in os.environ]:
         return [f"peers held by {' '.join(limits)}" + "; onnxruntime cannot be held" * ("onnxruntime" in peers)]
-    if settings.current().max_isa:
+    if settings.current().max_isa not in (None, "amx"):
         return ["the peers cannot be held to an instruction set on this processor"]
-    return ["the peers may use AMX; DNNKIT_MAX_ISA=avx512_vnni holds them to VNNI"] if host.has_amx() else []
+    return ["the peers may use AMX; DNNKIT_MAX_ISA=avx512_vnni holds every side to VNNI"] if host.has_amx() else []

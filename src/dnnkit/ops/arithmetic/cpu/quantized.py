@@ -28,6 +28,7 @@ class Adding(NamedTuple):
         parameters, words = self.form.activation_parameters(b, register), [b.word(_ARRAYS + n) for n in range(_ARRAYS)]
         scales = [b.broadcast(b.reinterpret(b.convert(word, I32), F32), register.lanes) for word in words]
         zero_points = [b.broadcast(b.convert(word >> 32, I32), register.lanes) for word in words]
+        result_zero = codes.ZeroPoint.of(b, zero_points[-1])
 
         def dequantized(run: Run, span: Span, scale: Value, zero_point: Value) -> list[Value]:
             stored = lanes.pieces(b, run.read(b, span), register.lanes)
@@ -36,7 +37,7 @@ class Adding(NamedTuple):
         def compute(runs: Sequence[Run], span: Span) -> Value:
             first, second = (dequantized(runs[n], span, scales[n], zero_points[n]) for n in range(2))
             sums = [activation.activate(b, self.form.activation, x + y, parameters) for x, y in zip(first, second)]
-            return codes.to_bytes(b, [each / scales[-1] for each in sums], zero_points[-1], runs[-1].dtype)
+            return codes.to_bytes(b, [each / scales[-1] for each in sums], result_zero, runs[-1].dtype)
 
         return compute
 

@@ -67,7 +67,9 @@ class AmxTiled(Tiled):
     @functools.cached_property
     def staging(self) -> Staging | None:
         room = max(self.blocking.slab_inputs, self._cell)
-        return Staging(self.layer, self.blocking.tile.operand, room, self.unfolded) if self.unfolded else None
+        return (
+            Staging(self.layer, self.blocking.tile.operand, room, self.unfolded, pads=True) if self.unfolded else None
+        )
 
     @property
     def _spacing(self) -> int:
@@ -217,7 +219,7 @@ class AmxTiled(Tiled):
         )
         vectors = blocking.bundles * round_up(ceil_div(blocking.group_outputs, blocking.lanes), self._panels)
         products = strips * vectors * (self._steps + 2 * self.layer.phase_count)
-        multiplying = products * amx.CYCLES * (1.5 if self._panels > 1 else 2)
+        multiplying = 1.5 * products * amx.CYCLES  # with the waits for its loads
         finishing = grid.pixels * blocking.blocks * (2 * blocking.vectors + 4) * self.layer.phase_count
         staging = costs.staging(self.staging, grid.box) * blocking.slabs if self.staging else 0
         box = max(multiplying + finishing, costs.streaming(self.layer, self.weight_bytes)) + staging
@@ -237,11 +239,13 @@ def forms(
 ) -> Iterator[tuple[Blocking, tuple[bool, ...] | None, int]]:
     """The blocking, the unfolded axes and the merged ones of each kernel."""
     shape, needed = (layer.groups, layer.group_inputs, layer.group_outputs), ceil_div(layer.group_outputs, layer.lanes)
+    # Where the inputs do not fill whole steps, as in a stem or in narrow groups, a step runs on into the next tap.
+    runs_on = not layer.mirrored and layer.group_inputs * operand.size % amx.ROW_BYTES > 0
     for vectors in sorted({min(needed, 2), min(round_up(needed, min(needed, 2)), 4)}):
         blocking = Blocking(BroadcastTile(operand), vectors, 2 * amx.ROWS, layer.lanes, *shape)
+        if runs_on:  # one group at a time, so that its taps follow on
+            blocking = blocking._replace(slab_vectors=0)
         unfolded = unfolding(layer, blocking, patches=patches, in_place=_is_matrix(problem, operand))
-        # Where the inputs do not fill whole steps, as in a stem, a step runs on into the next tap.
-        runs_on = layer.groups == 1 and not layer.mirrored and layer.group_inputs * operand.size % amx.ROW_BYTES > 0
         yield blocking, unfolded, 0 if not runs_on else 3 if patches else int(columns_follow_on(layer, unfolded))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from dnnkit.backends.cpu import floats
-from dnnkit.backends.cpu.copy import Pixels, copy_pixels, fill, fill_zeros
+from dnnkit.backends.cpu.copy import Pixels, copy_padded, copy_pixels, fill, fill_zeros
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.core.dtypes import DType
@@ -42,6 +42,7 @@ class Staging(NamedTuple):
     channels: int  # the room for them in each cell
     unfolded: tuple[bool, ...]
     ahead: int = 0  # the cells by which to prefetch, for a walk that takes one line of each
+    pads: bool = False  # whether `clear` and `stage` together leave zeros in the room beyond the channels
 
     @property
     def _inner(self) -> list[int]:
@@ -85,8 +86,17 @@ class Staging(NamedTuple):
             taps.append(inner if unfolded else outer * window.dilation)
         return tuple(steps), tuple(taps)
 
+    def _pads_in_vectors(self, used: int) -> bool:
+        """Whether `stage` itself writes the zeros after those channels, as it can for a stem's few."""
+        layer, small = self.layer, 2 * self.channels * self.dtype.size <= self.layer.target.vector_bytes
+        dense = layer.x.interleaved and layer.x.column_stride == used * self.dtype.size and layer.dtype == self.dtype
+        in_order = not self.unfolded[2] and math.prod(self._inner) == 1 and layer.padding_mode in (None, "zeros")
+        return self.pads and used < self.channels and small and dense and in_order
+
     def clear(self, b: KernelBuilder, box: Box, start: Value, used: int) -> None:
-        """For cells with room for more channels than are `used`. `stage` never writes the rest."""
+        """For cells with room for more channels than are `used`. Mostly, `stage` does not write the rest."""
+        if self._pads_in_vectors(used):
+            return
         for cell in b.nest([*self._outer(box.size), *self._inner]):
             offset = sum(place * stride for place, stride in zip(cell, self._strides(box.size)))
             fill_zeros(b, start + (offset + used * self.dtype.size), self.dtype, self.channels - used)
@@ -134,7 +144,10 @@ class Staging(NamedTuple):
         low = cells_before(0)
         inside = b.select(exists, cells_before(self.layer.cells_read(b, 2)) - low, 0)
         source = row.run([0, 0, 0, first + low * step], step)
-        if self.ahead and source.is_interleaved:
+        padded = self._pads_in_vectors(channels)
+        if padded:
+            copy_padded(b, source, target._replace(start=target.at(low)), inside, channels)
+        elif self.ahead and source.is_interleaved:
             with b.loop(inside) as cell:
                 b.prefetch(source.at(cell + self.ahead))
                 copy_pixels(
@@ -145,7 +158,7 @@ class Staging(NamedTuple):
         with b.loop(count - inside) as outside:
             index = outside + b.select(outside < low, 0, inside)
             if self.layer.padding_mode in (None, "zeros"):
-                fill(b, target.at(index), self._padding(b), channels)
+                fill(b, target.at(index), self._padding(b), self.channels if padded else channels)
             else:
                 column, _ = self.layer.source(b, 2, first + index * step)
                 copy_pixels(b, row.run([0, 0, 0, column]), target._replace(start=target.at(index)), 1, channels)

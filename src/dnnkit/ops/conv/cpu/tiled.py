@@ -120,7 +120,7 @@ class Tiled:
         """A step may reach past a group's inputs. An integer there vanishes against its weight; a NaN would not."""
         operand, channels = self.blocking.tile.operand, self.blocking.slab_inputs
         room = channels if operand.is_integer else max(channels, self.run)
-        return Staging(self.layer, operand, room, self.unfolded) if self.unfolded else None
+        return Staging(self.layer, operand, room, self.unfolded, pads=True) if self.unfolded else None
 
     def generate(self) -> Module:
         b, layer, blocking = KernelBuilder(Module(self.layer.target)), self.layer, self.blocking

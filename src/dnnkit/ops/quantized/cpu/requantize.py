@@ -88,7 +88,8 @@ class IntegerEnds:
             self._in_tile_order(v) if self._stays_permuted else v for v in (scales, late_bias)
         )
         self._has_late_bias = b.any(b.concatenate(late_bias).differs(0))
-        self._asymmetric, self._y_zero_point = b.argument("asymmetric") > 0, self._integer("y_zero_point")
+        self._asymmetric = b.argument("asymmetric") > 0
+        self._y_zero_point = codes.ZeroPoint.of(b, self._integer("y_zero_point"))
 
     def _integer(self, name: str) -> Value:
         return self._b.broadcast(self._b.argument(name, I32), self._blocking.lanes)
@@ -224,7 +225,8 @@ class IntegerEnds:
             return [codes.to_bytes(b, scaled, zero_point, dtype, relu=relu, interleave=self._stays_permuted)]
         if dtype == INT32:
             return [
-                codes.to_codes(b, b.select(each > 0, each, 0) if relu else each, zero_point, dtype) for each in scaled
+                codes.to_codes(b, b.select(each > 0, each, 0) if relu else each, zero_point.integers, dtype)
+                for each in scaled
             ]
         return [
             b.convert(each, each.type.of(F64)) if dtype.size == 8 else floats.narrow(b, dtype, each) for each in scaled
