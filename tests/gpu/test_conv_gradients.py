@@ -190,6 +190,21 @@ def test_nan_and_infinity_reach_only_the_results_that_read_them(kernel, directio
     assert_array_equal(result, expected)
 
 
+@pytest.mark.parametrize("direction", ["forward", "data", "weights"])
+@pytest.mark.parametrize(
+    ("image", "dtype", "out_layout", "pixels"),
+    [((6, 4), "float16", None, 8), ((2, 3, 6), "bfloat16", "channels_last", 4), ((1, 14), "float32", None, 2)],
+)
+def test_pointwise_layers_load_planes_as_vectors(image, dtype, out_layout, pixels, direction):
+    def call(function, *arrays, **options):
+        found = offers(*arrays, function=function, **options)
+        offer = next(each for each in found if each[1].variant.endswith(f"by {pixels} pixels"))
+        return run_offer(offer, *arrays, function=function, **options)
+
+    case = BASE.but(x=(7, 24, *image), w=(40, 24, *[1] * len(image)), padding=0, layout="contiguous", dtype=dtype)
+    check_direction(direction, case.but(out_layout=out_layout), call)
+
+
 @each_algorithm
 def test_cells_past_the_last_window_are_never_read(algorithm):
     x = np.full((1, 8, 9, 9), np.nan)

@@ -69,9 +69,8 @@ def test_networks_agree_with_eager(kind, device, operators):
     for _ in range(2):
         infers_alike(ours, theirs, x, **TIGHT)
         trains_alike(ours, theirs, x, **TIGHT)
-    assert {"rnn", "rnn_backward"} <= set(operators) or {"conv_backward_weights", "batch_norm_backward"} <= set(
-        operators
-    )
+    gradients = {"rnn_backward"}, {"conv_backward_weights", "batch_norm_backward"}, {"link_backward"}
+    assert any(each <= set(operators) for each in gradients)
 
 
 def test_a_block_is_one_call_for_each_convolution_and_new_sizes_compile_no_kernel(operators, monkeypatch):

@@ -21,6 +21,7 @@ from dnnkit.backends.gpu.window import split_pixel, split_tap, under_tap
 from dnnkit.core.dtypes import DType
 from dnnkit.core.integers import ceil_div
 from dnnkit.core.settings import Settings
+from dnnkit.ops.conv.gpu import planes
 from dnnkit.ops.conv.gpu.layer import Layer, layer_arguments, weight_offsets
 from dnnkit.ops.conv.gpu.variant import Variant
 from dnnkit.ops.conv.problem import ConvProblem
@@ -53,7 +54,7 @@ class _Tile:
 
 
 def variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
-    unit = unit_for(problem.dtype, card, settings)
+    problem, unit = planes.merged(problem), unit_for(problem.dtype, card, settings)
     widest = max(triton.next_power_of_2(problem.group_outputs), 16)
     if not _has_whole_vectors(problem):
         widest = min(widest, 64)
@@ -61,7 +62,7 @@ def variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Varia
     return [
         Variant.of(
             problem,
-            f"gather {tile.pixels}x{tile.filters}x{tile.depth}",
+            f"gather {tile.pixels}x{tile.filters}x{tile.depth}{planes.suffix(problem)}",
             _seconds(problem, card, tile),
             functools.partial(_program, problem, card, tile),
         )
@@ -89,12 +90,14 @@ def _tile(problem: ConvProblem, card: Card, unit: Unit, pixels: int, filters: in
 
 
 def _vector_lengths(problem: ConvProblem) -> tuple[int, int]:
-    return views.vector_length(problem.x, problem.group_inputs), views.vector_length(problem.w)
+    of_x = max(views.vector_length(problem.x, problem.group_inputs), planes.vector_length(problem, problem.x))
+    return of_x, views.vector_length(problem.w)
 
 
 def _has_whole_vectors(problem: ConvProblem) -> bool:
     """Without them each element needs an address of its own, and a large tile runs out of registers."""
-    return min(_vector_lengths(problem)) * problem.dtype.size == VECTOR_BYTES
+    of_x, of_w = (length * problem.dtype.size for length in _vector_lengths(problem))
+    return of_w == VECTOR_BYTES and (of_x == VECTOR_BYTES or planes.vector_length(problem, problem.x) > 1)
 
 
 def _count(problem: ConvProblem, tile: _Tile) -> int:
@@ -110,6 +113,8 @@ def _seconds(problem: ConvProblem, card: Card, tile: _Tile) -> float:
     multiply_ns = 2 * tile.pixels * tile.filters * tile.depth / tile.unit.operations_per_ns
     steps = ceil_div(problem.taps * problem.group_inputs, tile.depth)
     step_ns = max(fetch_ns, multiply_ns) + 0.1 * min(fetch_ns, multiply_ns)
+    if x_vector == 1 and size > 2:  # The products hide no such loads.
+        step_ns *= 1.15
     store_ns = 300 + tile.pixels * tile.filters * size / 30
     return cost.seconds(
         card,
@@ -125,7 +130,7 @@ def _program(problem: ConvProblem, card: Card, tile: _Tile) -> Program:
     constants = {"PIXELS": tile.pixels, "FILTERS": tile.filters, "DEPTH": tile.depth, "PRECISION": tile.unit.precision}
     return Program(
         kernel=_gather_conv,
-        arguments=layer_arguments(problem, card, by_group=True) | constants,
+        arguments=planes.promised(layer_arguments(problem, card, by_group=True), problem) | constants,
         count=_count(problem, tile),
         warps=8 if tile.pixels * tile.filters >= 128 * 128 else 4,
         stages=tile.stages,

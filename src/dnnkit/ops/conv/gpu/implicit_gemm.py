@@ -40,13 +40,11 @@ def _data(problem: DataGradientProblem, card: Card, settings: Settings) -> list[
 
 
 def _weights(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
-    return [
-        *_reading_images_in_place(problem, card, settings),
-        *copying.weights(problem, card, settings, _reading_images_in_place),
-        *stem_weights.variants(problem, card, settings),
-    ]
+    found = _reading_images_in_place(problem, card, settings)
+    return found + copying.weights(problem, card, settings, _reading_images_in_place)
 
 
 def _reading_images_in_place(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
-    problem = flattened(problem)
-    return [*gather_weights.variants(problem, card, settings), *hopper_weights.variants(problem, card, settings)]
+    flat = flattened(problem)
+    found = [*gather_weights.variants(flat, card, settings), *hopper_weights.variants(flat, card, settings)]
+    return found + stem_weights.variants(problem, card, settings)

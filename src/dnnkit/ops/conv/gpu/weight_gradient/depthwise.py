@@ -40,6 +40,7 @@ def variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Varia
             seconds=functools.partial(_seconds, problem, card, shape, shares),
             program=functools.partial(_program, card, shape, shares),
             stores_anywhere=False,
+            filters_inner=True,
         )
         found.append(variant)
     return found
@@ -66,6 +67,7 @@ def _seconds(problem: ConvProblem, card: Card, shape: Shape, shares: Shares, spl
 def _program(card: Card, shape: Shape, shares: Shares, problem: ConvProblem, splits: int) -> Program:
     rows, at_once = shares[splits]
     arguments = geometry.arguments_of(problem, card, shape, rows, reach=splits * problem.w.size)
+    arguments["layer"] = arguments["layer"]._replace(w=arguments["layer"].w._replace(outer_step=1))
     arguments["at_once"] = arguments["grid"].integer(at_once)
     count = geometry.program_count(problem, shape, rows, at_once)
     resident = geometry.resident(problem, shape)

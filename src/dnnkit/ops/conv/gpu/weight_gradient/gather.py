@@ -17,10 +17,11 @@ from dnnkit.backends.gpu.epilogue import blend_and_store
 from dnnkit.backends.gpu.grid import Grid, begin
 from dnnkit.backends.gpu.program import Program
 from dnnkit.backends.gpu.walk import divisors_of, place_of
-from dnnkit.backends.gpu.window import under_tap
+from dnnkit.backends.gpu.window import split_pixel, under_tap
 from dnnkit.core.integers import ceil_div
 from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec
+from dnnkit.ops.conv.gpu import planes
 from dnnkit.ops.conv.gpu.gather import Unit, multiply, reduction_block, unit_for
 from dnnkit.ops.conv.gpu.layer import Layer, layer_arguments
 from dnnkit.ops.conv.gpu.variant import Variant
@@ -49,8 +50,9 @@ class _Tile:
 
 
 def variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
-    unit = unit_for(problem.dtype, card, settings)
-    is_wide = unit.depth > 16 and min(_vector_lengths(problem)) * problem.dtype.size == VECTOR_BYTES
+    problem, unit = planes.merged(problem), unit_for(problem.dtype, card, settings)
+    least_bytes = VECTOR_BYTES // 2 if planes.widest(problem) > 1 else VECTOR_BYTES
+    is_wide = unit.depth > 16 and min(_vector_lengths(problem)) * problem.dtype.size >= least_bytes
     shapes = _WIDE_SHAPES if is_wide else _NARROW_SHAPES
     found = []
     for filters, columns in shapes:
@@ -62,7 +64,7 @@ def variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Varia
                 problem,
                 card,
                 settings,
-                name=f"gather {filters}x{columns}x{tile.depth}",
+                name=f"gather {filters}x{columns}x{tile.depth}{planes.suffix(problem)}",
                 counts=counts_to_try(steps, _tiles(problem, tile), places, ceil_div(problem.pixels, MOST_TERMS)),
                 seconds=functools.partial(_seconds, problem, card, tile),
                 program=functools.partial(_program, card, tile),
@@ -72,7 +74,10 @@ def variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Varia
 
 
 def _vector_lengths(problem: ConvProblem) -> tuple[int, int]:
-    return views.vector_length(problem.x, problem.group_inputs), views.vector_length(problem.out, problem.group_outputs)
+    def of(image: ArraySpec, channels: int) -> int:
+        return max(views.vector_length(image, channels), planes.vector_length(problem, image))
+
+    return of(problem.x, problem.group_inputs), of(problem.out, problem.group_outputs)
 
 
 def _tiles(problem: ConvProblem, tile: _Tile) -> int:
@@ -81,7 +86,7 @@ def _tiles(problem: ConvProblem, tile: _Tile) -> int:
 
 
 def _element_ns(problem: ConvProblem, image: ArraySpec, vector: int) -> float:
-    if not image.is_unit_stride(1):
+    if vector == 1 and not image.is_unit_stride(1):
         return 0.13
     return max(problem.dtype.size / cost.CACHE_BYTES_PER_NS, 0.2 / vector) * (1.45 if problem.taps > 1 else 1)
 
@@ -103,10 +108,11 @@ def _seconds(problem: ConvProblem, card: Card, tile: _Tile, splits: int) -> floa
 
 
 def _program(card: Card, tile: _Tile, problem: ConvProblem, splits: int) -> Program:
-    arguments = layer_arguments(problem, card, by_group=True, reach=splits * problem.w.size)
+    arguments = planes.promised(layer_arguments(problem, card, by_group=True, reach=splits * problem.w.size), problem)
     grid = arguments["grid"]
     arguments |= {
         "sizes": divisors_of(problem.out.shape[2:], arguments["grid"]),
+        "IN_PLANES": planes.widest(problem) > 1,
         "splits": grid.integer(splits),
         "share": grid.integer(ceil_div(problem.pixels, tile.depth * splits)),
         "FILTERS": tile.filters,
@@ -127,6 +133,7 @@ def _gather_weights(
     sizes: tl.tuple,
     splits: tl.tensor,
     share: tl.tensor,
+    IN_PLANES: tl.constexpr,
     FILTERS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
@@ -146,7 +153,10 @@ def _gather_weights(
     sums = tl.zeros((FILTERS, COLUMNS), tl.float64 if PRECISION == "float64" else ROUNDED)
     for step in range(part * share, tl.minimum((part + 1) * share, tl.cdiv(layer.pixels, DEPTH))):
         pixel = step * DEPTH + tl.arange(0, DEPTH)[:, None]
-        image, position = place_of(pixel, sizes)
+        if IN_PLANES:  # Triton follows runs of pixels only through a plain division.
+            image, position = split_pixel(pixel, layer.axes)
+        else:
+            image, position = place_of(pixel, sizes)
         live = pixel < layer.pixels
         offsets = views.offsets_at(layer.out, image, position, channel[None, :])
         gradients = views.load(layer.out, offsets, live & is_filter[None, :])

@@ -53,10 +53,12 @@ def split(
     seconds: Callable[[int], float],
     program: Launch,
     stores_anywhere: bool = True,
+    filters_inner: bool = False,
 ) -> Variant:
     """With the best of `counts` that the workspace allows, or else the least.
 
     A kernel that `stores_anywhere` needs no workspace for a single split, because it writes `w` itself.
+    `filters_inner` is for one whose threads lie along the filters of a depthwise layer.
     """
     sum_bytes, limit = problem.w.size * problem.dtype.accumulator.size, settings.workspace_limit
     scattered = 0 if problem.w.is_unit_stride(1) else problem.w.size
@@ -73,10 +75,15 @@ def split(
 
     recipe, (x, dw, _, _, dy) = Recipe(problem, settings), arrays_of(problem)
     filters, *rest = problem.w.shape
-    partials = recipe.scratch((count * filters, *rest), problem.dtype.accumulator)
+    order = (*range(1, len(rest) + 1), 0) if filters_inner else None
+    partials = recipe.scratch((count * filters, *rest), problem.dtype.accumulator, order)
     summing = replace(problem, w=replace(partials.spec, shape=problem.w.shape), epilogue=plain_epilogue(problem.dtype))
     recipe.add(Variant.of(summing, name, seconds(count), lambda: program(summing, count)), x, partials, None, None, dy)
-    recipe.add(merging(problem, card, summing.w, count), partials, dw)
+    if filters_inner:  # The filters are merged as the channels of one.
+        partials = partials.seen_as((count, filters, *rest[1:]), (filters, 1, *partials.spec.steps[2:]))
+        dw = dw.seen_as((1, filters, *rest[1:]), (0, dw.spec.steps[0], *dw.spec.steps[2:]))
+    first = replace(partials.spec, shape=dw.spec.shape)
+    recipe.add(merging(replace(problem, w=dw.spec), card, first, count), partials, dw)
     return recipe.variant(name)
 
 
@@ -84,7 +91,7 @@ def merging(problem: ConvProblem, card: Card, partial: ArraySpec, count: int = 1
     """Takes the first of `count` sums that lie one after another, and `w`, which gets their total."""
 
     def program() -> Program:
-        grid = grid_for(card, [count * reaches(partial)[0], *reaches(problem.w)])
+        grid = grid_for(card, [count * partial.size, *reaches(partial, problem.w)])
         # Few weights make few programs, so each then takes many splits at once.
         lanes = min(max(triton.next_power_of_2(partial.size // (2 * card.multiprocessors)), 8), _MERGED_LANES)
         walk, programs = walk_of(partial.shape, grid, lanes, widest=32 if problem.taps > 1 else 128)
