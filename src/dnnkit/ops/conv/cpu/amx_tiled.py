@@ -23,6 +23,7 @@ from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.cpu import costs, sweeps
 from dnnkit.ops.conv.cpu.binding import Weights
 from dnnkit.ops.conv.cpu.blocking import Blocking
+from dnnkit.ops.conv.cpu.boxes import Box
 from dnnkit.ops.conv.cpu.destination import Destination
 from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer
 from dnnkit.ops.conv.cpu.mirrored import MirroredProblem
@@ -35,6 +36,7 @@ from dnnkit.ops.conv.cpu.tiled import Ends, FloatEnds, Tiled, columns_follow_on,
 from dnnkit.ops.conv.problem import ConvProblem
 
 _SUMS, _INPUTS, _WEIGHTS = ((0, 1), (2, 3)), (4, 5), (6, 7)  # the registers
+_NEAR_BYTES = 32 << 10  # of the first-level cache, for one operand
 _MOST_FLOAT_TERMS = 1 << 15  # which are one chain of roundings, and still err far less than bfloat16 does
 
 
@@ -122,7 +124,7 @@ class AmxTiled(Tiled):
         passes, needs_input_sums, ones = ceil_div(vectors, self._panels), *ends.ones()
         first_input, first_weight = self._first_tap(inputs, taps)
         panel = b.array(ARRAYS.index("w")) + (block * self.panel_bytes + first_weight)
-        fetch = self._fetcher(b, block, (strips.count + 1) // 2 * (passes * self._steps))
+        fetch = self._fetcher(b, destination.box, block, (strips.count + 1) // 2 * (passes * self._steps))
 
         def finish_until(end: Value) -> None:
             first = done.get()
@@ -164,17 +166,19 @@ class AmxTiled(Tiled):
     ) -> None:
         """The whole sums of one or two strips, for one or two vectors of outputs."""
         unit, size, panels = self._unit(b), b.target.vector_bytes, range(self._panels)
-        spacing = self._spacing
+        # Whichever operand cannot stay in the first-level cache should not push the other out.
+        streams_weights = self.panel_bytes > _NEAR_BYTES
+        streams_inputs = not streams_weights and self.layer.taps == 1 and self.panel_bytes > _NEAR_BYTES // 2
         for row in _SUMS:
             for v in panels:
                 unit.clear(row[v])
         for sources, step in sweeps.turns(b, loops, strips, weights):
-            unit.load(_INPUTS[0], sources[0], spacing)
+            unit.load(_INPUTS[0], sources[0], self._spacing, once=streams_inputs)
             for v in panels:
-                unit.load(_WEIGHTS[v], step + v * size, self.blocking.vectors * size)
+                unit.load(_WEIGHTS[v], step + v * size, self.blocking.vectors * size, once=streams_weights)
                 unit.multiply(_SUMS[0][v], _INPUTS[0], _WEIGHTS[v])
             with b.when(has_second):
-                unit.load(_INPUTS[1], sources[1], spacing)
+                unit.load(_INPUTS[1], sources[1], self._spacing, once=streams_inputs)
                 for v in panels:
                     unit.multiply(_SUMS[1][v], _INPUTS[1], _WEIGHTS[v])
             meanwhile()
@@ -182,10 +186,11 @@ class AmxTiled(Tiled):
             for v in panels:
                 unit.store(row[v], slots + (second * amx.ROWS * self._slot_bytes + v * size), self._slot_bytes)
 
-    def _fetcher(self, b: KernelBuilder, block: Value, steps: Value) -> Callable[[], None]:
-        """What asks for one step's share of the next block's weights."""
-        at = b.variable(b.array(ARRAYS.index("w")) + (block + 1) % self.blocking.blocks * self.panel_bytes)
-        pace = (self.panel_bytes + steps) // (steps + 1)
+    def _fetcher(self, b: KernelBuilder, box: Box, block: Value, steps: Value) -> Callable[[], None]:
+        """What asks for one step's share of the next weights, or if those stay in the cache, of the next inputs."""
+        (weights, (images, _)), on_images = self._streams(b, box, block), b.argument("ahead.x") > 0
+        at = b.variable(b.select(on_images, images.start, weights.start))
+        pace = (b.select(on_images, 2 * images.nbytes, weights.nbytes) + steps) // (steps + 1)
 
         def fetch() -> None:
             with b.loop(pace, CACHE_LINE) as line:
@@ -219,7 +224,10 @@ class AmxTiled(Tiled):
         )
         vectors = blocking.bundles * round_up(ceil_div(blocking.group_outputs, blocking.lanes), self._panels)
         products = strips * vectors * (self._steps + 2 * self.layer.phase_count)
-        multiplying = 1.5 * products * amx.CYCLES  # with the waits for its loads
+        # It waits for its loads, and longest where neither the weights nor a pair of strips stay near.
+        own_inputs = self.run * (self.outer_taps if self.unfolded and all(self.unfolded) else 1)
+        far = min(self.panel_bytes, 2 * amx.ROWS * own_inputs * blocking.tile.operand.size) > _NEAR_BYTES
+        multiplying = (2.1 if far else 1.5) * products * amx.CYCLES
         finishing = grid.pixels * blocking.blocks * (2 * blocking.vectors + 4) * self.layer.phase_count
         staging = costs.staging(self.staging, grid.box) * blocking.slabs if self.staging else 0
         box = max(multiplying + finishing, costs.streaming(self.layer, self.weight_bytes)) + staging
