@@ -49,7 +49,7 @@ def test_biases_and_activations_without_a_mask(device, halves):
 def test_the_backend_links_too(device, operators):  # noqa: F811
     ours, theirs, x = made(ResNet, device)
     trains_alike(compiled(ours, fullgraph=True, dynamic=THOROUGH), theirs, x, **TIGHT)
-    assert operators.count("link_backward") == 7 and "batch_norm_backward" not in operators
+    assert operators.count("link_backward") == 8 and "batch_norm_backward" not in operators
 
 
 def writes_the_input_before_the_norm(self, x):

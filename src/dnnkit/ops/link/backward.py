@@ -20,7 +20,7 @@ from dnnkit.ops.link.route import Route
 ARRAYS = ("x", "y", "weights", "statistics", "scale", "shift", "residual", "mask", "dy", "dz")
 RESULTS = ("dx", "dscale", "dshift", "dresidual", "dw")
 
-Weights = tuple[tuple[int, ...], tuple[int, ...], Any]  # the shape, order and type of their gradient; () for none
+Weights = tuple[tuple[int, ...], tuple[int, ...], Any]  # the shape, strides and type of their gradient; () for none
 
 
 def lay_out(
@@ -34,8 +34,10 @@ def lay_out(
     route, options = Route(specs, RESULTS), dict(zip(GEOMETRY, geometry), padding_mode="zeros")
     if specs["statistics"]:
         take_statistics(route)
-    shape, order, dtype = of_weights
+    shape, strides, dtype = of_weights
     if shape:
+        # Dimensions of size 1 keep their places too, since optimizers want a gradient with the very same strides.
+        order = tuple(place for *_, place in sorted(zip(strides, shape, range(len(shape))), reverse=True))
         route.make(
             "dw",
             ArraySpec.dense(shape, order, as_dtype("w_dtype", dtype, DTYPES.values()), route.specs["x"].device),

@@ -17,7 +17,7 @@ from dnnkit.torch.functional import autocast, shapes
 from dnnkit.torch.functional.convolution import BIAS_GRADIENT
 from dnnkit.torch.functional.layouts import arranged, layout_of, result_like
 from dnnkit.torch.functional.operators import Operator, Options
-from dnnkit.torch.functional.options import ACTIVATION, AXES, DTYPE, FLAG, GEOMETRY, REAL, SIZES, Kind, activation_of
+from dnnkit.torch.functional.options import ACTIVATION, DTYPE, FLAG, GEOMETRY, REAL, SIZES, Kind, activation_of
 
 NO_TAIL = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1, "eps": 0.0, "momentum": 0.0}
 
@@ -92,16 +92,23 @@ class _Link(Operator):
         )
         ctx.save_for_backward(*kept)
         ctx.z, ctx.residual = tail and layout_of(z), needs[4] and layout_of(residual)
-        ctx.w, ctx.wide_bias = needs[5] and (w.shape, _exact_order(w), w.dtype), needs[6] and bias.dtype is not z.dtype
+        ctx.w, ctx.wide_bias = needs[5] and (layout_of(w), w.dtype), needs[6] and bias.dtype is not z.dtype
         if _is_new(x, tail and w.shape, residual is None):
             # A block's result is likely to have a second user: the next block's addition.
             dy, dz = y if head and (residual is not None or not tail) else None, z if tail else None
             _BACKWARD.rehearse((*kept, dy, dz), _backward_options(ctx, tail))
 
     def backward(self, ctx: Any, dy: Tensor | None, dz: Tensor | None) -> Sequence[Any]:
-        needs, options = ctx.needs_input_grad, _backward_options(ctx, dz is not None)
+        needs, options, kept = ctx.needs_input_grad, _backward_options(ctx, dz is not None), list(ctx.saved_tensors)
         dz = None if dz is None else arranged(dz, ctx.z)
-        dx, dscale, dshift, dresidual, dw = _BACKWARD(*ctx.saved_tensors, dy, dz, **options)
+        if options["w_shape"] and options["of_residual"]:
+            # With two large results to allocate, it pays to finish with y first, and free it.
+            dw = _BACKWARD(kept[1], *[None] * 8, dz, **options | {"of_residual": False})[-1]
+            kept[1] = None
+            ctx.maybe_clear_saved_tensors()
+            dx, dscale, dshift, dresidual, _ = _BACKWARD(*kept, dy, dz, **options | {"w_shape": ()})
+        else:
+            dx, dscale, dshift, dresidual, dw = _BACKWARD(*kept, dy, dz, **options)
         return (
             *(dx if needs[0] else None, None, dscale if needs[2] else None, dshift if needs[3] else None),
             arranged(dresidual if options["of_residual"] else dy, ctx.residual) if needs[4] else None,
@@ -111,20 +118,15 @@ class _Link(Operator):
         )
 
 
-def _exact_order(w: Tensor) -> tuple[int, ...]:
-    """It also places the dimensions of size 1, so that optimizers find a gradient with the very same strides."""
-    return tuple(place for *_, place in sorted(zip(w.stride(), w.shape, range(w.dim())), reverse=True))
-
-
 def _backward_options(ctx: Any, has_dz: bool) -> Options:
     given = ctx.options
     passes_on = not has_dz and activation_of(given["activation"]).name == "identity"
-    shape, order, dtype = ctx.w if has_dz and ctx.w else ((), (), torch.float32)
+    w, dtype = ctx.w if has_dz and ctx.w else (None, torch.float32)
     return {
         **{name: given[name] for name in ("activation", *GEOMETRY)},
         "of_residual": bool(ctx.residual) and not passes_on,
-        "w_shape": shape,
-        "w_order": order,
+        "w_shape": w.shape if w else (),
+        "w_strides": w.strides if w else (),
         "w_dtype": dtype,
     }
 
@@ -134,7 +136,7 @@ class _Backward(Operator):
     tensors = ("Tensor x", *(f"Tensor? {name}" for name in backward.ARRAYS[1:]))
     options: Mapping[str, Kind] = {
         **{"activation": ACTIVATION, **GEOMETRY, "of_residual": FLAG},
-        **{"w_shape": SIZES, "w_order": AXES, "w_dtype": DTYPE},
+        **{"w_shape": SIZES, "w_strides": SIZES, "w_dtype": DTYPE},
     }
     results, differentiable = "(Tensor, Tensor, Tensor, Tensor, Tensor)", 5
 
@@ -148,14 +150,14 @@ class _Backward(Operator):
             None if statistics is None and weights is None else _like_image(x),
             *(None if statistics is None else statistics.new_empty(x.shape[1]) for _ in range(2)),
             _like_image(x) if options["of_residual"] else None,
-            result_like(x, options["w_shape"], order=options["w_order"], dtype=dtype) if options["w_shape"] else None,
+            x.new_empty_strided(options["w_shape"], options["w_strides"], dtype=dtype) if options["w_shape"] else None,
         )
 
     def rehearse(self, tensors: Sequence[Any], options: Options) -> None:
         _rehearse(backward.lay_out, backward.ARRAYS, tensors, self._fixed(options))
 
     def _fixed(self, options: Options) -> tuple[Any, ...]:
-        of_weights = options["w_shape"], options["w_order"], options["w_dtype"]
+        of_weights = options["w_shape"], options["w_strides"], options["w_dtype"]
         return activation_of(options["activation"]), options["of_residual"], of_weights, *_geometry(options)
 
 
