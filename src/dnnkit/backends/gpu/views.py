@@ -58,7 +58,7 @@ def offsets_at(view: View, outer: tl.tensor, position: tl.tuple, channel: tl.ten
 
 @triton.jit
 def load(view: View, offsets: tl.tensor, mask: tl.tensor, other: tl.tensor = 0.0) -> tl.tensor:
-    """A tile, with `other` where `mask` is false."""
+    """A tile, with `other` where `mask` is false. A negative constant for int8 needs `load_or`."""
     pointers, mask = tl.broadcast(view.start + offsets, mask)
     if view.vectors:
         tile = tl.load(pointers, mask=mask, other=other)

@@ -116,6 +116,8 @@ def _seconds(problem: ConvProblem, card: Card, tile: _Tile) -> float:
     if x_vector == 1 and size > 2:  # The products hide no such loads.
         step_ns *= 1.15
     store_ns = 300 + tile.pixels * tile.filters * size / 30
+    if size not in problem.out.strides:  # as in a phase of a planar gradient, whose stores fill parts of sectors
+        store_ns += 0.4 * tile.pixels * tile.filters
     return cost.seconds(
         card,
         programs=_count(problem, tile),

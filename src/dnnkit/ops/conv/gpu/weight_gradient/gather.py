@@ -96,6 +96,8 @@ def _seconds(problem: ConvProblem, card: Card, tile: _Tile, splits: int) -> floa
     fetch_ns = tile.depth * (tile.columns * x_ns + tile.filters * dy_ns)
     multiply_ns = 2 * tile.filters * tile.columns * tile.depth / tile.unit.operations_per_ns
     step_ns = max(fetch_ns, multiply_ns) + 0.3 * min(fetch_ns, multiply_ns)
+    if min(_vector_lengths(problem)) == 1 and not problem.x.is_unit_stride(1):  # The products hide no such loads.
+        step_ns *= 1.25 if problem.axes[-1].stride == 1 else 1.5
     steps = ceil_div(problem.pixels, tile.depth * splits)
     return cost.seconds(
         card,
