@@ -23,7 +23,6 @@ from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.cpu import costs, sweeps
 from dnnkit.ops.conv.cpu.binding import Weights
 from dnnkit.ops.conv.cpu.blocking import Blocking
-from dnnkit.ops.conv.cpu.boxes import Box
 from dnnkit.ops.conv.cpu.destination import Destination
 from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer
 from dnnkit.ops.conv.cpu.mirrored import MirroredProblem
@@ -37,6 +36,7 @@ from dnnkit.ops.conv.problem import ConvProblem
 
 _SUMS, _INPUTS, _WEIGHTS = ((0, 1), (2, 3)), (4, 5), (6, 7)  # the registers
 _NEAR_BYTES = 32 << 10  # of the first-level cache, for one operand
+_GATHERING_CYCLES = 6  # for each cell of a patch, beside the moves of its channels
 _MOST_FLOAT_TERMS = 1 << 15  # which are one chain of roundings, and still err far less than bfloat16 does
 
 
@@ -124,7 +124,7 @@ class AmxTiled(Tiled):
         passes, needs_input_sums, ones = ceil_div(vectors, self._panels), *ends.ones()
         first_input, first_weight = self._first_tap(inputs, taps)
         panel = b.array(ARRAYS.index("w")) + (block * self.panel_bytes + first_weight)
-        fetch = self._fetcher(b, destination.box, block, (strips.count + 1) // 2 * (passes * self._steps))
+        fetch = self._fetcher(b, block, (strips.count + 1) // 2 * (passes * self._steps))
 
         def finish_until(end: Value) -> None:
             first = done.get()
@@ -186,11 +186,10 @@ class AmxTiled(Tiled):
             for v in panels:
                 unit.store(row[v], slots + (second * amx.ROWS * self._slot_bytes + v * size), self._slot_bytes)
 
-    def _fetcher(self, b: KernelBuilder, box: Box, block: Value, steps: Value) -> Callable[[], None]:
-        """What asks for one step's share of the next weights, or if those stay in the cache, of the next inputs."""
-        (weights, (images, _)), on_images = self._streams(b, box, block), b.argument("ahead.x") > 0
-        at = b.variable(b.select(on_images, images.start, weights.start))
-        pace = (b.select(on_images, 2 * images.nbytes, weights.nbytes) + steps) // (steps + 1)
+    def _fetcher(self, b: KernelBuilder, block: Value, steps: Value) -> Callable[[], None]:
+        """What asks for one step's share of the next block's weights."""
+        at = b.variable(b.array(ARRAYS.index("w")) + (block + 1) % self.blocking.blocks * self.panel_bytes)
+        pace = (self.panel_bytes + steps) // (steps + 1)
 
         def fetch() -> None:
             with b.loop(pace, CACHE_LINE) as line:
@@ -217,6 +216,19 @@ class AmxTiled(Tiled):
             arguments["x.last_strip"] = problem.x.nbytes - amx.ROWS * self._spacing
         return work._replace(arguments=arguments, scratch=scratch)
 
+    @property
+    def _gathers(self) -> bool:
+        return self.layer.taps > 1 and all(self.unfolded or [False])
+
+    @property
+    def _product_cycles(self) -> float:
+        """The unit waits for its loads, and longer for each operand that the first-level cache cannot keep."""
+        inputs = 2 * amx.ROWS * self.run * (self.outer_taps if self._gathers else 1) * self.blocking.tile.operand.size
+        if self.panel_bytes <= _NEAR_BYTES:
+            return 1.5 * amx.CYCLES
+        skipping = 1.1 if self.blocking.vectors > self._panels else 1  # a pass reads half of each row of weights
+        return (2.1 if inputs > _NEAR_BYTES else 1.5) * skipping * amx.CYCLES
+
     def cycles(self, problem: ConvProblem) -> float:
         grid, blocking = self._grid(problem, 1), self.blocking
         strips = (
@@ -224,12 +236,11 @@ class AmxTiled(Tiled):
         )
         vectors = blocking.bundles * round_up(ceil_div(blocking.group_outputs, blocking.lanes), self._panels)
         products = strips * vectors * (self._steps + 2 * self.layer.phase_count)
-        # It waits for its loads, and longest where neither the weights nor a pair of strips stay near.
-        own_inputs = self.run * (self.outer_taps if self.unfolded and all(self.unfolded) else 1)
-        far = min(self.panel_bytes, 2 * amx.ROWS * own_inputs * blocking.tile.operand.size) > _NEAR_BYTES
-        multiplying = (2.1 if far else 1.5) * products * amx.CYCLES
         finishing = grid.pixels * blocking.blocks * (2 * blocking.vectors + 4) * self.layer.phase_count
-        staging = costs.staging(self.staging, grid.box) * blocking.slabs if self.staging else 0
+        multiplying, staging = products * self._product_cycles, 0.0
+        if self.staging:
+            gathering = _GATHERING_CYCLES * self.staging.cells(grid.box) * self._gathers
+            staging = (costs.staging(self.staging, grid.box) + gathering) * blocking.slabs
         box = max(multiplying + finishing, costs.streaming(self.layer, self.weight_bytes)) + staging
         return box * problem.pixels / grid.pixels
 

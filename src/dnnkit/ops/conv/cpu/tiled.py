@@ -265,20 +265,16 @@ class Tiled:
         """Those of one turn, so that a long turn keeps up."""
         return ceil_div(self.turn_inputs, _INPUTS_A_FETCH)
 
-    def _streams(self, b: KernelBuilder, box: Box, panel: Value) -> tuple[Stream, tuple[Stream, Stream]]:
-        """The next panel of weights, and in two halves this panel's share of the next box's inputs."""
+    def _lookahead(self, b: KernelBuilder, box: Box, panel: Value) -> Lookahead:
+        """The next panel of weights, or this panel's share of the next box's inputs."""
         layer, blocking, pixels = self.layer, self.blocking, b.index(box.pixels)
         panels = blocking.blocks * self.segments
         weights = Stream(b.array(ARRAYS.index("w")) + (panel + 1) % panels * self.panel_bytes, self.panel_bytes)
         last_taps = [layer.cell(b, axis, box.first[1 + axis]) + (w.extent - 1) for axis, w in enumerate(layer.windows)]
         beyond = layer.tensor(b, "x").moved([box.first[0], *last_taps]).start + pixels * b.argument("ahead.x")
         first, second = (image_stream(b, "x", beyond, pixels, 2 * panel + half, 2 * panels) for half in (0, 1))
-        return weights, (first, second)
-
-    def _lookahead(self, b: KernelBuilder, box: Box, panel: Value) -> Lookahead:
-        tiles = tile_count(b.index(box.pixels), self.blocking.rows)
-        turns = tiles * (self.outer_taps * self.segment // self.turn_inputs)
-        return lookahead(b, *self._streams(b, box, panel), turns * self._fetches)
+        turns = tile_count(pixels, blocking.rows) * (self.outer_taps * self.segment // self.turn_inputs)
+        return lookahead(b, weights, (first, second), turns * self._fetches)
 
     # Planning
 
