@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.kernel import KernelBuilder
-from dnnkit.backends.cpu.runs import Run, Span, spans
+from dnnkit.backends.cpu.runs import Run, Span, partial_span, spans
 from dnnkit.backends.cpu.values import BOOL, F64, I8, I16, I64, Index, Type, Value
+from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.ops.batch_norm.cpu.layer import MOST_LOOPS, Layer
 from dnnkit.ops.batch_norm.problem import PER_ELEMENT
 
@@ -114,6 +115,16 @@ class Block:
 
     def channel_spans(self) -> Iterator[Span]:
         return spans(self.b, self.channels, self.layer.lanes)
+
+    def lines(self, length: Value) -> Iterator[list[Span]]:
+        """The spans of a run: while they last, as many at a time as fill a cache line."""
+        b, lanes = self.b, self.layer.lanes
+        width = max(CACHE_LINE // self.layer.arithmetic.size, lanes)
+        whole = length - length % width
+        with b.loop(whole, width) as first:
+            yield [Span(first + start, lanes) for start in range(0, width, lanes)]
+        with b.loop(length - whole, lanes) as start:
+            yield [partial_span(b, whole + start, lanes, b.at_most(length - whole - start, lanes))]
 
     def row(self, part: Part, row: Index, channel: Index = 0) -> Row:
         """`row` counts from the part's first. Across channels it has them all, and otherwise that one's piece."""

@@ -10,7 +10,7 @@ The mean is subtracted first, because x * gain - mean * gain would cancel when t
 
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from dnnkit.backends.cpu.activation import activate, slope
 from dnnkit.backends.cpu.runs import Span, spans
@@ -75,29 +75,35 @@ class Elements:
 
     def forward(self, part: Part) -> None:
         b, name = self.b, self.layer.epilogue.activation
-        for row, span, coefficients, streams in self._each_vector(part, ["y"]):
+
+        def results(row: Row, span: Span, coefficients: Coefficients) -> list[Value]:
             total = self._total(row, span, coefficients, self.centred(row, span, coefficients))
             if row.bits:
                 above = total > self._low
                 row.bits.store(b, span, above & ~(total >= self._high) if "clip" in name else above)
-            row.runs["y"].store(b, span, activate(b, name, total, self._parameters), streams=streams)
+            return [activate(b, name, total, self._parameters)]
+
+        self._store(part, ["y"], results)
 
     def backward(self, part: Part) -> None:
-        b, outputs = self.b, [role for role in ("dx", "dresidual") if role in self.layer.operands]
-        for row, span, coefficients, streams in self._each_vector(part, outputs):
+        def results(row: Row, span: Span, coefficients: Coefficients) -> list[Value]:
             centred = self.centred(row, span, coefficients)
             gradient = rest = self.gradient(row, span, coefficients, centred)
             if not self.layer.constant:
-                rest = b.fma(-(centred * coefficients("inv_std")), coefficients("tilt"), rest - coefficients("base"))
-            for role, value in zip(outputs, (rest * coefficients("gain"), gradient)):
-                row.runs[role].store(b, span, value, streams=streams)
+                normalized = centred * coefficients("inv_std")
+                rest = self.b.fma(-normalized, coefficients("tilt"), rest - coefficients("base"))
+            return [rest * coefficients("gain"), gradient]
+
+        self._store(part, [role for role in ("dx", "dresidual") if role in self.layer.operands], results)
 
     def _total(self, row: Row, span: Span, coefficients: Coefficients, centred: Value) -> Value:
         total = self.b.fma(centred, coefficients("gain"), coefficients("offset"))
         return total + row.runs["residual"].load(self.b, span) if "residual" in row.runs else total
 
-    def _each_vector(self, part: Part, outputs: Sequence[str]) -> Iterator[tuple[Row, Span, Coefficients, bool]]:
-        """With whether its results go past the caches, which saves reading their lines first."""
+    def _store(
+        self, part: Part, outputs: Sequence[str], results: Callable[[Row, Span, Coefficients], list[Value]]
+    ) -> None:
+        """Large results go past the caches, which saves reading their lines first. They go a whole line at a time."""
         b, block, across = self.b, self.block, self.layer.across
         length, may_stream = block.channels if across else part.length, b.argument("streams").differs(0)
         with b.loop(part.rows) as number, b.loop(1 if across else block.channels) as channel:
@@ -105,11 +111,15 @@ class Elements:
             starts = functools.reduce(operator.or_, (b.reinterpret(row.runs[role].start, I64) for role in outputs))
             dense = all(block.operands[role].dense for role in outputs)
             for streams in b.either(may_stream & (starts & CACHE_LINE - 1).equals(0)) if dense else [False]:
-                for span in spans(b, length, self.layer.lanes):
+                singly = ([span] for span in spans(b, length, self.layer.lanes))
+                for line in block.lines(length) if streams else singly:
                     for role in row.runs if streams else ():
                         if role not in outputs:
-                            b.prefetch(row.runs[role].at(span.first) + AHEAD)
-                    yield row, span, spread or self.of_channels(span), streams
+                            b.prefetch(row.runs[role].at(line[0].first) + AHEAD)
+                    values = [results(row, span, spread or self.of_channels(span)) for span in line]
+                    for role, of_role in zip(outputs, zip(*values)):
+                        for span, value in zip(line, of_role):
+                            row.runs[role].store(b, span, value, streams=streams)
 
 
 def statistics_of(block: Block, span: Span) -> tuple[Value, Value, Value]:

@@ -132,15 +132,22 @@ class Reductions:
         if block.layer.across:
             with b.loop(part.rows, _STRIP) as top:
                 ahead = block.row(part, top + _STRIP)
-                for span in block.channel_spans():
-                    of_span, sums = terms(span), [b.variable(b.constant(type, 0)) for _ in names]
+                for line in block.lines(block.channels):
+                    each = [(span, terms(span), [b.variable(b.constant(type, 0)) for _ in names]) for span in line]
                     with b.loop(b.at_most(part.rows - top, _STRIP)) as number:
-                        row = block.row(part, top + number)
+                        row, place = (
+                            block.row(part, top + number),
+                            line[0].first * _STRIP + number * (len(line) * line[0].lanes),
+                        )
                         for role in read:  # The next strip, in the order of memory if its rows lie end to end.
-                            b.prefetch(ahead.runs[role].at(span.first * _STRIP + number * span.lanes) + AHEAD)
-                        add(sums, *of_span(row, span))
-                    for name, total in zip(names, sums):
-                        table.store(name, span.first, table.load(name, span.first) + b.convert(total.get(), block.wide))
+                            b.prefetch(ahead.runs[role].at(place) + AHEAD)
+                        for span, of_span, sums in each:
+                            add(sums, *of_span(row, span))
+                    for span, _, sums in each:
+                        for name, total in zip(names, sums):
+                            table.store(
+                                name, span.first, table.load(name, span.first) + b.convert(total.get(), block.wide)
+                            )
             return
         with b.loop(block.channels) as channel:
             of_channel, totals = terms(channel), [b.variable(b.constant(block.wide, 0)) for _ in names]
