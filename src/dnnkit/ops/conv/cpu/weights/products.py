@@ -6,15 +6,16 @@ columns, 10 loads feed 24 multiply-adds, so the multipliers bound the speed.
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from dnnkit.backends.cpu import floats
+from dnnkit.backends.cpu.builder import Variable
 from dnnkit.backends.cpu.gemm_tile import multiply_add, with_earlier
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.memory import odd_lines
 from dnnkit.backends.cpu.values import Index, Value
-from dnnkit.core.integers import ceil_div
 from dnnkit.ops.conv.cpu.group_tile import spread
 from dnnkit.ops.conv.cpu.weights.parts import Part
 
@@ -55,8 +56,17 @@ class Products(NamedTuple):
 
     @property
     def tiles(self) -> int:
+        """The whole ones."""
         rows, columns = self.tile
-        return self.part.bundles * ceil_div(self.part.outputs, rows) * ceil_div(self.columns, columns)
+        return self.part.bundles * (self.part.outputs // rows) * (self.columns // columns)
+
+    @property
+    def turn(self) -> int:
+        """The pixels in one turn of a whole tile's loop. A small tile would spend as long on the loop as in it."""
+        return 2 if math.prod(self.tile) <= 16 <= self.tiles and self.part.bundle_groups == 1 else 1
+
+    def turns(self, b: KernelBuilder, pixels: Value) -> Value:
+        return b.at_least(pixels // self.turn, 1) * self.tiles
 
     @property
     def _best(self) -> tuple[float, tuple[int, int]]:
@@ -69,10 +79,9 @@ class Products(NamedTuple):
     def emit(
         self, b: KernelBuilder, operands: Operands, sums: Value, any_earlier: Value, fetch: Callable[[], None]
     ) -> None:
-        """`fetch` is called in the innermost loop."""
+        """`fetch` is called in each of the `turns`."""
         part, layer, size = self.part, self.part.layer, self.part.layer.dtype.accumulator.size
         type, (most_rows, most_columns) = floats.sum_type(b, layer.dtype), self.tile
-        operand = layer.dtype if self.paired else layer.dtype.accumulator
         with b.loop(part.bundles) as bundle:
             dy = operands.dy + bundle * (part.bundle_groups * part.outputs * size)
             for first_column, columns in b.pieces(self.columns, most_columns):
@@ -86,18 +95,41 @@ class Products(NamedTuple):
                     for slot in slots:
                         b.prefetch(slot)
                     totals = {cell: b.variable(b.constant(type, 0)) for cell in cells}
-                    with b.loop(operands.pixels) as pixel:
-                        at, moved = dy + pixel * operands.dy_stride, operands.x_offset(pixel)
-                        gradient = functools.cache(lambda row, at=at, first=first_row: self._dy(b, at, first + row))
-                        input = functools.cache(lambda c, starts=starts, moved=moved: b.load(type, starts[c] + moved))
-                        # The fewer of the two kinds stay in registers while the others pass.
-                        for row, column in cells if columns <= rows else sorted(cells, key=lambda cell: cell[1]):
-                            total = totals[row, column]
-                            total.set(multiply_add(b, operand, total.get(), gradient(row), input(column)))
-                        fetch()
+                    step = functools.partial(self._step, b, operands, totals, dy, first_row, starts)
+                    done = b.index(0)
+                    if (rows, columns) == self.tile:
+                        done = operands.pixels - operands.pixels % self.turn
+                        with b.loop(done, self.turn) as first:
+                            for later in range(self.turn):
+                                step(first + later)
+                            fetch()
+                    if (rows, columns) != self.tile or self.turn > 1:
+                        with b.loop(operands.pixels - done) as pixel:
+                            step(done + pixel)
                     values = with_earlier(b, [totals[cell].get() for cell in cells], slots, any_earlier)
                     for value, slot in zip(values, slots):
                         b.store(value, slot)
+
+    def _step(
+        self,
+        b: KernelBuilder,
+        operands: Operands,
+        totals: dict[tuple[int, int], Variable],
+        dy: Value,
+        first_row: Index,
+        columns: list[Value],
+        pixel: Value,
+    ) -> None:
+        dtype, at, moved = self.part.layer.dtype, dy + pixel * operands.dy_stride, operands.x_offset(pixel)
+        gradient = functools.cache(lambda row: self._dy(b, at, first_row + row))
+        input = functools.cache(lambda column: b.load(floats.sum_type(b, dtype), columns[column] + moved))
+        # The fewer of the two kinds stay in registers while the others pass.
+        by_rows = len(columns) ** 2 <= len(totals)
+        for row, column in totals if by_rows else sorted(totals, key=lambda cell: cell[1]):
+            total = totals[row, column]
+            total.set(
+                multiply_add(b, dtype if self.paired else dtype.accumulator, total.get(), gradient(row), input(column))
+            )
 
     def _dy(self, b: KernelBuilder, pixel: Value, output: Index) -> Value:
         part, dtype = self.part, self.part.layer.dtype

@@ -26,7 +26,8 @@ from dnnkit.ops.conv.cpu.weights.products import Operands, Products
 from dnnkit.ops.conv.cpu.weights.splits import Stretch, splits_of, stretches, with_tasks_for
 from dnnkit.ops.conv.problem import ConvProblem
 
-_MOST_PIXELS = 256  # in a box
+_MOST_PIXELS = 128  # in a box, so that the lines of a register tile stay in the first-level cache
+_SUMS_BYTES = 512 << 10  # Each part copies its own pixels, which costs more than sums that overflow a small cache.
 
 
 @dataclass(frozen=True)
@@ -77,12 +78,9 @@ class Tiled:
         return stretches(b, split, b.index(0), b.argument("boxes"))
 
     def _add_box(self, b: KernelBuilder, place: Place, number: Value, any_earlier: Value) -> None:
-        box, table, staging = Box.numbered(b, number), b.stack(8 * _MOST_PIXELS), self.dy_staging
-        inputs, cursor = self._inputs(b, box, number, place.slab), b.variable(table)
+        box, staging = Box.numbered(b, number), self.dy_staging
+        inputs = self._inputs(b, box, number, place.slab)
         self._copy(b, staging, box, b.scratch("dy"), lambda: self.part.output_channels(b, place))
-        for pixel in b.nest(box.size):
-            b.store(b.index(inputs.pixels.offset(pixel)), cursor.get())
-            cursor.set(cursor.get() + 8)
 
         def column(index: Index) -> Value:
             if self.flat:
@@ -92,10 +90,23 @@ class Tiled:
             return inputs.pixels.start + (offset + vector * self.layer.target.vector_bytes)
 
         pixels, dy_stride = b.index(box.pixels), staging.channels * staging.dtype.size
-        operands = Operands(pixels, b.scratch("dy"), dy_stride, column, lambda pixel: b.load(I64, table + 8 * pixel))
+        operands = Operands(pixels, b.scratch("dy"), dy_stride, column, self._offsets(b, box, inputs))
         following = self._boxes_read(b, Box.numbered(b, (number + 1) % b.argument("boxes")))
-        ahead = Fetcher(b, self.part, place, following, pixels * self.products.tiles, self.products.tiles)
+        ahead = Fetcher(
+            b, self.part, place, following, self.products.turns(b, pixels), self.products.tiles / self.products.turn
+        )
         self.products.emit(b, operands, b.scratch("sums"), any_earlier, ahead.fetch)
+
+    def _offsets(self, b: KernelBuilder, box: Box, inputs: Inputs) -> Callable[[Value], Index]:
+        """Of each pixel's inputs. They are evenly spaced if every axis is unfolded, and otherwise come from a table."""
+        if all(self.unfolded):
+            return lambda pixel: pixel * inputs.pixels.strides[-1]
+        table = b.stack(8 * _MOST_PIXELS)
+        cursor = b.variable(table)
+        for place in b.nest(box.size):
+            b.store(b.index(inputs.pixels.offset(place)), cursor.get())
+            cursor.set(cursor.get() + 8)
+        return lambda pixel: b.load(I64, table + 8 * pixel)
 
     def _inputs(self, b: KernelBuilder, box: Box, number: Value, slab: Value) -> Inputs:
         with b.when_changed(number * self.slabs + slab):
@@ -132,7 +143,8 @@ class Tiled:
 
         def fits(box: Sequence[int]) -> bool:
             pixels, held = math.prod(box), staging.nbytes(box) + dy_staging.nbytes(box)
-            return pixels <= _MOST_PIXELS and held <= (cache // 3 if pixels > 48 else 4 * cache)
+            most = _MOST_PIXELS // 2 if self.flat else _MOST_PIXELS  # whose vectors straddle two lines
+            return pixels <= most and held <= (max(cache // 3, _SUMS_BYTES // 2) if pixels > 48 else 4 * cache)
 
         return Grid.cut(output_sizes(problem), fits)
 
@@ -166,7 +178,7 @@ class Tiled:
 def kernels(problem: ConvProblem, *, patches: bool) -> Iterator[Tiled]:
     """With `patches`, every axis is unfolded. Otherwise only those whose windows do not overlap."""
     layer = Layer.of(problem)
-    sums = layer.target.cache_bytes * 5 // 16 // layer.dtype.accumulator.size
+    sums = _SUMS_BYTES // layer.dtype.accumulator.size
     unfolded = tuple(patches or window.stride >= window.taps for window in layer.windows)
     yield Tiled(Part.largest(problem, sums, layer.taps), unfolded, flat=False)
     if layer.group_inputs % layer.lanes and layer.group_inputs < 4 * layer.lanes and layer.taps > 1:

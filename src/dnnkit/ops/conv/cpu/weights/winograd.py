@@ -31,6 +31,7 @@ from dnnkit.ops.conv.gradient_problems import WeightGradientProblem
 from dnnkit.ops.conv.problem import ConvProblem
 
 _MOST_GROWTH = 10  # of rounding errors. It is less than in the forward pass, as these sums are longer.
+_SUMS_BYTES = 5 << 18  # Each part transforms its own tiles, which costs more than sums that overflow a core's cache.
 
 
 class Winograd(NamedTuple):
@@ -95,8 +96,8 @@ class Winograd(NamedTuple):
                 self.dy_tiles.transform_inputs(b, run, channel, count, dy)
 
         boxes = (run.box for run in self.x_tiles.runs(b, end, b.at_most(following, b.argument("tiles"))))
-        turns = self.tile.terms * self.products.tiles
-        ahead = Fetcher(b, part, place, boxes, (end - first) * turns, turns / self.tile.pixels)
+        turns = self.tile.terms * self.products.tiles / self.products.turn / self.tile.pixels
+        ahead = Fetcher(b, part, place, boxes, self.tile.terms * self.products.turns(b, end - first), turns)
         rows, columns = self.tile
         with b.loop(self.tile.terms) as term:
             point = term // columns.terms // rows.phases * columns.points + term % columns.terms // columns.phases
@@ -139,7 +140,7 @@ class Winograd(NamedTuple):
 
     def _batches(self, problem: ConvProblem) -> int:
         held = self.tile.terms * self.tile_strides["inputs"] + self.tile.points * self.tile_strides["gradients"]
-        most = min(max(self.layer.target.cache_bytes // 2 // held, 32), 96)
+        most = min(max(self.layer.target.cache_bytes // 2 // held, 48), 96)
         return ceil_div(self.tile.tiles_in(output_sizes(problem)), most)
 
     def splits(self, problem: ConvProblem) -> int:
@@ -167,9 +168,11 @@ class Winograd(NamedTuple):
 
     def cycles(self, problem: ConvProblem, splits: int) -> float:
         products, tiles = self.products, self.tile.tiles_in(output_sizes(problem))
-        transforming = sum(self.tile_strides.values()) / self.layer.target.vector_bytes * 6
+        part, tile = self.part, self.tile
+        transforming = self.x_tiles.cycles(part.groups * part.inputs) / tile.terms
+        transforming += self.dy_tiles.cycles(part.groups * part.outputs) * tile.points / tile.terms**2
         keeping = products.nbytes / 64 * (2 * self._batches(problem) + 3 * splits)
-        return self.part.parts * self.tile.terms * (tiles * (products.cycles + transforming) + keeping)
+        return part.parts * tile.terms * (tiles * (products.cycles + 1.2 * transforming) + keeping)
 
 
 def why_not(problem: WeightGradientProblem, settings: Settings) -> str | None:
@@ -179,7 +182,7 @@ def why_not(problem: WeightGradientProblem, settings: Settings) -> str | None:
 def candidates(problem: WeightGradientProblem, settings: Settings) -> list[Candidate]:
     forward = summed(problem)
     layer = Layer.of(forward)
-    sums = layer.target.cache_bytes * 5 // 8 // layer.dtype.accumulator.size
+    sums = _SUMS_BYTES // layer.dtype.accumulator.size
 
     def kernel(tile: Tile) -> Winograd:
         return Winograd(Part.largest(forward, sums, tile.terms), tile)
