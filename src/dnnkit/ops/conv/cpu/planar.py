@@ -244,8 +244,8 @@ class Planar(NamedTuple):
     def cycles(self, problem: ConvProblem) -> float:
         layer, vectors = self.layer, self._stretch_vectors(problem, 1)
         outputs, reach = round_up(layer.group_outputs, self.rows), ceil_div(vectors, self.vectors) * (self.vectors - 1)
-        multiplying = outputs * layer.group_inputs * max(vectors, reach) * 0.53
-        copying = layer.group_inputs * (outputs * 1.5 / layer.lanes + vectors * (3 if self.x_in_order else layer.lanes))
+        multiplying = outputs * layer.group_inputs * max(vectors, reach) / 2
+        copying = layer.group_inputs * (outputs / layer.lanes + vectors * (3 if self.x_in_order else layer.lanes))
         finishing = outputs * (vectors * (ceil_div(layer.group_inputs, self.segment) + 2) + 10)
         return problem.batch * ceil_div(_pixels(problem), layer.lanes) / vectors * (multiplying + copying + finishing)
 

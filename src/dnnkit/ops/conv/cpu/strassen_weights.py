@@ -65,7 +65,7 @@ class StrassenWeights(NamedTuple):
 
     @property
     def cycles(self) -> float:
-        return self.nbytes / 5
+        return self.nbytes / 2.5
 
     @property
     def _row_bytes(self) -> int:
