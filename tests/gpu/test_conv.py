@@ -72,8 +72,8 @@ NARROW = RAGGED.but(x=(3, 16, 7, 9), w=(72, 16, 3, 2))
 VARIANT_CASES = [
     (GATHER, "float16", RAGGED.but(dtype="float16"), 5),
     (GATHER, "bfloat16", RAGGED.but(dtype="bfloat16"), 5),
-    (GATHER, "float32", NARROW, 3),
-    (GATHER, "float64", NARROW.but(dtype="float64"), 3),
+    (GATHER, "float32", NARROW, 4),
+    (GATHER, "float64", NARROW.but(dtype="float64"), 4),
     (GATHER, "copies", NARROW.but(x=(2, 8, 4, 5), w=(8, 8, 3, 2), dtype="float16", layout="contiguous"), 6),
     (SMALL_GROUPS, "depthwise", DEPTHWISE.but(x=(3, 72, 9, 13), w=(72, 1, 3, 3), dtype="float16"), 2),
     (SMALL_GROUPS, "of_8", BASE.but(x=(3, 72, 9, 13), w=(72, 8, 3, 3), stride=2, dtype="bfloat16"), 2),

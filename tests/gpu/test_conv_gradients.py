@@ -205,6 +205,19 @@ def test_pointwise_layers_load_planes_as_vectors(image, dtype, out_layout, pixel
     check_direction(direction, case.but(out_layout=out_layout), call)
 
 
+@pytest.mark.usefixtures("_many_multiprocessors")
+@pytest.mark.parametrize(
+    ("direction", "case"),
+    [
+        ("forward", BASE.but(x=(2, 130, 4, 3), w=(24, 130, 3, 3), dtype="float16", residual="out", activation="relu")),
+        ("forward", BASE.but(x=(1, 300, 4, 4), w=(10, 300, 1, 1), padding=0, layout="contiguous")),
+        ("data", BASE.but(x=(3, 12, 5, 4), w=(70, 12, 3, 3), stride=2, dtype="float64")),
+    ],
+)
+def test_a_deep_layer_with_few_tiles_is_split(direction, case):
+    check_direction(direction, case.but(blend=(2, 0.5)), calling("split"))
+
+
 @each_algorithm
 def test_cells_past_the_last_window_are_never_read(algorithm):
     x = np.full((1, 8, 9, 9), np.nan)

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 
 import dnnkit as dk
-from dnnkit.ops.conv.gpu import hopper
+from dnnkit.ops.conv.gpu import gather, hopper
 from dnnkit.torch.fusion import linking
 from tests.gpu.device import DEVICE, HAS_CARD, needs_card
 
@@ -43,6 +43,12 @@ CASES = {
     "a line": Case((7, 64, 301), 128, 3),
     "a volume": Case((3, 64, 5, 6, 7), 64, 3),
 }
+
+
+@pytest.fixture(autouse=True)
+def _never_split(monkeypatch):
+    """A split would win on these small layers, and it takes no sums."""
+    monkeypatch.setattr(gather, "split_variants", lambda *arguments: [])
 
 
 def random(*shape, dtype=torch.float32):

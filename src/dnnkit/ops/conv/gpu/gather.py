@@ -3,10 +3,11 @@
 A program multiplies a tile of pixels by a tile of one group's filters. Its rows of the im2col matrix are gathered
 from the image a block at a time, with padding as masked loads. Wide layers are bound by the tensor cores and by the
 address arithmetic between their steps; narrow ones by the gather, which reads each input once for every tap.
+A deep layer with few tiles splits its steps among several programs.
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import triton
 import triton.language as tl
@@ -21,9 +22,10 @@ from dnnkit.backends.gpu.window import split_pixel, split_tap, under_tap
 from dnnkit.core.dtypes import DType
 from dnnkit.core.integers import ceil_div
 from dnnkit.core.settings import Settings
-from dnnkit.ops.conv.gpu import planes
-from dnnkit.ops.conv.gpu.layer import Layer, layer_arguments, weight_offsets
-from dnnkit.ops.conv.gpu.variant import Variant
+from dnnkit.ops.conv.gpu import partial_sums, planes
+from dnnkit.ops.conv.gpu.layer import Layer, arrays_of, layer_arguments, weight_offsets
+from dnnkit.ops.conv.gpu.variant import Recipe, Variant
+from dnnkit.ops.conv.gradient_problems import plain_epilogue
 from dnnkit.ops.conv.problem import ConvProblem
 
 
@@ -37,10 +39,11 @@ class Unit:
     shapes: tuple[tuple[int, int], ...]  # of the tiles that suit it: pixels, filters
 
 
+_LEAST_SHARE = 4  # the steps of a split, which fill its pipeline once
 _WIDE_SHAPES = ((128, 128), (128, 64), (64, 64), (128, 32), (128, 16))
 _SIXTEEN_BIT = Unit("ieee", 4200, 64, _WIDE_SHAPES)
 _TF32 = Unit("tf32", 2100, 32, _WIDE_SHAPES)
-_FLOAT64 = Unit("float64", 400, 16, ((64, 64), (32, 32), (128, 16)))
+_FLOAT64 = Unit("float64", 400, 16, ((64, 64), (128, 32), (32, 32), (128, 16)))
 _FLOAT32 = Unit("ieee", 160, 16, ((128, 64), (32, 32), (128, 16)))
 
 
@@ -54,20 +57,52 @@ class _Tile:
 
 
 def variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
-    problem, unit = planes.merged(problem), unit_for(problem.dtype, card, settings)
-    widest = max(triton.next_power_of_2(problem.group_outputs), 16)
-    if not _has_whole_vectors(problem):
-        widest = min(widest, 64)
-    tiles = [_tile(problem, card, unit, pixels, filters) for pixels, filters in unit.shapes if filters <= widest]
+    problem = planes.merged(problem)
     return [
         Variant.of(
             problem,
-            f"gather {tile.pixels}x{tile.filters}x{tile.depth}{planes.suffix(problem)}",
+            _name(problem, tile),
             _seconds(problem, card, tile),
             functools.partial(_program, problem, card, tile),
         )
-        for tile in tiles
+        for tile in _tiles(problem, card, settings)
     ]
+
+
+def split_variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
+    found, problem = [], planes.merged(problem)
+    x, w, bias, residual, out = arrays_of(problem)
+    for tile in _tiles(problem, card, settings):
+        steps = _steps(problem, tile)
+        wish = min(card.multiprocessors // max(_count(problem, tile), 1), steps // _LEAST_SHARE)
+        if wish < 2 or steps < 4 * _LEAST_SHARE:
+            continue
+        splits, recipe = ceil_div(steps, ceil_div(steps, wish)), Recipe(problem, settings)
+        sums = recipe.scratch((splits * problem.batch, *problem.out.shape[1:]), problem.dtype.accumulator)
+        first = replace(sums.spec, shape=problem.out.shape)
+        part = replace(problem, bias=None, residual=None, out=first, epilogue=plain_epilogue(problem.dtype))
+        program = functools.partial(_program, part, card, tile, splits)
+        recipe.add(Variant.of(part, "part", _seconds(part, card, tile, splits), program), x, w, None, None, sums)
+        ends = {"bias": problem.bias, "residual": problem.residual}
+        adding = partial_sums.adding(first, splits, problem.out, problem.epilogue, card, widest=128, **ends)
+        recipe.add(adding, sums, out, bias, residual)
+        found.append(recipe.variant(f"split {_name(problem, tile)}"))
+    return found
+
+
+def _name(problem: ConvProblem, tile: _Tile) -> str:
+    return f"gather {tile.pixels}x{tile.filters}x{tile.depth}{planes.suffix(problem)}"
+
+
+def _tiles(problem: ConvProblem, card: Card, settings: Settings) -> list[_Tile]:
+    unit, widest = unit_for(problem.dtype, card, settings), max(triton.next_power_of_2(problem.group_outputs), 16)
+    if not _has_whole_vectors(problem):
+        widest = min(widest, 64)
+    return [_tile(problem, card, unit, pixels, filters) for pixels, filters in unit.shapes if filters <= widest]
+
+
+def _steps(problem: ConvProblem, tile: _Tile) -> int:
+    return ceil_div(problem.taps * problem.group_inputs, tile.depth)
 
 
 def unit_for(dtype: DType, card: Card, settings: Settings) -> Unit:
@@ -104,23 +139,23 @@ def _count(problem: ConvProblem, tile: _Tile) -> int:
     return ceil_div(problem.pixels, tile.pixels) * problem.groups * ceil_div(problem.group_outputs, tile.filters)
 
 
-def _seconds(problem: ConvProblem, card: Card, tile: _Tile) -> float:
+def _seconds(problem: ConvProblem, card: Card, tile: _Tile, splits: int = 1) -> float:
     size, (x_vector, w_vector) = problem.dtype.size, _vector_lengths(problem)
     cache_ns = size / cost.CACHE_BYTES_PER_NS
     input_ns = max(cache_ns, (0.07 if problem.group_inputs % tile.depth == 0 else 0.2) / x_vector)
     weight_ns = max(cache_ns, 0.2 / w_vector)
     fetch_ns = tile.depth * (tile.pixels * input_ns + tile.filters * weight_ns)
     multiply_ns = 2 * tile.pixels * tile.filters * tile.depth / tile.unit.operations_per_ns
-    steps = ceil_div(problem.taps * problem.group_inputs, tile.depth)
+    steps = ceil_div(_steps(problem, tile), splits)
     step_ns = max(fetch_ns, multiply_ns) + 0.1 * min(fetch_ns, multiply_ns)
     if x_vector == 1 and size > 2:  # The products hide no such loads.
         step_ns *= 1.15
     store_ns = 300 + tile.pixels * tile.filters * size / 30
-    if size not in problem.out.strides:  # as in a phase of a planar gradient, whose stores fill parts of sectors
+    if problem.out.dtype.size not in problem.out.strides:  # A phase of a planar gradient stores parts of sectors.
         store_ns += 0.4 * tile.pixels * tile.filters
     return cost.seconds(
         card,
-        programs=_count(problem, tile),
+        programs=_count(problem, tile) * splits,
         resident=2 if tile.filters >= 64 else 4,
         busy_ns=steps * step_ns + store_ns,
         alone_ns=steps * max(step_ns * (1.0 if tile.stages > 3 else 1.2), 200) + store_ns,
@@ -128,12 +163,14 @@ def _seconds(problem: ConvProblem, card: Card, tile: _Tile) -> float:
     )
 
 
-def _program(problem: ConvProblem, card: Card, tile: _Tile) -> Program:
-    constants = {"PIXELS": tile.pixels, "FILTERS": tile.filters, "DEPTH": tile.depth, "PRECISION": tile.unit.precision}
+def _program(problem: ConvProblem, card: Card, tile: _Tile, splits: int = 1) -> Program:
+    """Split s writes image n where `out` would have image s * N + n."""
+    arguments = planes.promised(layer_arguments(problem, card, by_group=True, reach=splits * problem.out.size), problem)
+    arguments |= {"splits": arguments["grid"].integer(splits) if splits > 1 else 1, "PRECISION": tile.unit.precision}
     return Program(
         kernel=_gather_conv,
-        arguments=planes.promised(layer_arguments(problem, card, by_group=True), problem) | constants,
-        count=_count(problem, tile),
+        arguments=arguments | {"PIXELS": tile.pixels, "FILTERS": tile.filters, "DEPTH": tile.depth},
+        count=_count(problem, tile) * splits,
         warps=8 if tile.pixels * tile.filters >= 128 * 128 else 4,
         stages=tile.stages,
     )
@@ -141,13 +178,21 @@ def _program(problem: ConvProblem, card: Card, tile: _Tile) -> Program:
 
 @triton.jit
 def _gather_conv(
-    grid: Grid, layer: Layer, PIXELS: tl.constexpr, FILTERS: tl.constexpr, DEPTH: tl.constexpr, PRECISION: tl.constexpr
+    grid: Grid,
+    layer: Layer,
+    splits: tl.tensor,
+    PIXELS: tl.constexpr,
+    FILTERS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    PRECISION: tl.constexpr,
 ) -> None:
+    STEPS: tl.constexpr = (layer.taps * layer.group_inputs + DEPTH - 1) // DEPTH
     ROUNDED: tl.constexpr = tl.float64 if layer.x.start.dtype.element_ty == tl.float64 else tl.float32
     SUM: tl.constexpr = tl.float64 if PRECISION == "float64" else ROUNDED
     BLOCKS: tl.constexpr = (layer.group_outputs + FILTERS - 1) // FILTERS
     # Neighbouring programs share their pixels, so the image is read from memory once.
-    program = begin(grid)
+    number = begin(grid)
+    program, part, share = number // splits, number % splits, (STEPS + splits - 1) // splits
     pixel = program // (BLOCKS * layer.groups) * PIXELS + tl.arange(0, PIXELS)[:, None]
     group = program // BLOCKS % layer.groups
     within = program % BLOCKS * FILTERS + tl.arange(0, FILTERS)
@@ -157,7 +202,7 @@ def _gather_conv(
 
     bias = load_bias(layer.epilogue, channel[None, :], exists[None, :])
     sums = tl.zeros((PIXELS, FILTERS), SUM)
-    for step in range((layer.taps * layer.group_inputs + DEPTH - 1) // DEPTH):
+    for step in range(part * share, tl.minimum((part + 1) * share, STEPS)):
         tap, depth, in_reduction = reduction_block(layer, as_index(step, grid), DEPTH)
         cells, inside = under_tap(layer.x, layer.axes, image, position, tap, live & in_reduction)
         inputs = views.load(layer.x, cells + (group * layer.group_inputs + depth) * layer.x.channel_step, inside)
@@ -165,7 +210,7 @@ def _gather_conv(
         weights = views.load(layer.w, offsets, exists[:, None] & in_reduction)
         sums = multiply(inputs, weights.trans(), sums, PRECISION)
 
-    where = (image, position, channel[None, :])
+    where = (part * layer.batch + image, position, channel[None, :])
     finish_and_store(layer.epilogue, sums.to(ROUNDED), bias, layer.residual, layer.out, where, live & exists[None, :])
 
 

@@ -32,7 +32,8 @@ def _forward(problem: ConvProblem, card: Card, settings: Settings) -> list[Varia
 
 def _reading_weights_in_place(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
     problem = flattened(problem)
-    return [*gather.variants(problem, card, settings), *hopper.variants(problem, card), *stem.variants(problem, card)]
+    found = [*gather.variants(problem, card, settings), *hopper.variants(problem, card), *stem.variants(problem, card)]
+    return found + gather.split_variants(problem, card, settings)
 
 
 def _data(problem: DataGradientProblem, card: Card, settings: Settings) -> list[Variant]:
