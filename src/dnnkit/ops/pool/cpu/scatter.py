@@ -26,6 +26,8 @@ from dnnkit.ops.pool.problem import PoolProblem
 
 _TASK = 16384  # elements of dx or of dy
 _CHUNK = 256  # elements of dy whose offsets are found at once
+_MOST_TABLED = 3584  # elements of dy, so that their table fits on the stack
+_TABLE_ROW = 4 * _MOST_TABLED + 192  # bytes, with room for a last vector
 _EXACT = 1 << 20  # below this, a product with a float32 reciprocal divides exactly
 _MOST_STAGED = 1 << 20  # elements of dx, if they cannot be summed where they lie
 
@@ -40,6 +42,7 @@ class Scatter(NamedTuple):
     staged: bool
     disjoint: bool  # whether no cell is in two windows. Adding to 0 then needs no floats, and copies the bits.
     form: EpilogueForm
+    tabled: bool  # whether a task is small enough for a table of its windows, which every task shares
 
     def generate(self) -> Module:
         b, real = KernelBuilder(Module(self.target)), self.dtype if self.disjoint else self.dtype.accumulator
@@ -47,6 +50,8 @@ class Scatter(NamedTuple):
         offsets, terms = (b.stack(size * (_CHUNK + vector.lanes)) for size in (4, real.size))
         scalar, unroll = (vector.integer if self.disjoint else vector).times(0), vector.lanes // 2
         stage, locate = tiles.room(b, "stage"), _Locator(b, self, vector.lanes)
+        if self.tabled:
+            locate.fill_table()
         with b.tasks() as task:
             first = task * b.argument("block")
             units = b.at_most(b.argument("units") - first, b.argument("block"))
@@ -102,26 +107,45 @@ class _Locator:
 
     def __init__(self, b: KernelBuilder, kernel: Scatter, width: int) -> None:
         self._b, self._kernel, self._type = b, kernel, F32.times(width)
+        self._table = b.stack((kernel.rank + 1) * _TABLE_ROW) if kernel.tabled else None
+
+    def fill_table(self) -> None:
+        b = self._b
+        assert self._table is not None
+        with b.loop(b.argument("block") * b.argument("dy"), self._type.lanes) as first:
+            for row, value in enumerate(self._windows(first)):
+                b.store(value, self._table + (row * _TABLE_ROW + 4 * first))
+
+    def _windows(self, first: Value) -> list[Value]:
+        """The middle of each one's window along each axis, and then the offset of its plane's first cell."""
+        b, number, middles = self._b, self._number, []
+        windows = b.broadcast(b.convert(first, F32), self._type.lanes) + lane_numbers(b, self._type)
+        if self._kernel.interleaved:
+            windows, channel = self._divided(windows, "channels")
+        for depth in range(self._kernel.rank):
+            windows, window = self._divided(windows, f"axis{depth}.output")
+            middles.append(b.fma(window, number(f"axis{depth}.window"), number(f"axis{depth}.middle")))
+        plane = windows * number("cells")
+        return [*middles, b.fma(plane, number("channels"), channel) if self._kernel.interleaved else plane]
 
     def __call__(self, span: Span, indices: Run) -> tuple[Value, Value]:
         b, kernel, number = self._b, self._kernel, self._number
         index = narrowed(b, indices.read(b, span), I32)
         valid = index.in_range(b.broadcast(b.argument("cell_count", I32), span.lanes))
         cells = index = b.convert(index, self._type)
-        windows = b.broadcast(b.convert(span.first, F32), span.lanes) + lane_numbers(b, self._type)
-        if kernel.interleaved:
-            windows, channel = self._divided(windows, "channels")
-        for depth in range(kernel.rank):
+        if self._table is None:
+            *middles, plane = self._windows(span.first)
+        else:
+            rows = (self._table + (row * _TABLE_ROW + 4 * span.first) for row in range(kernel.rank + 1))
+            *middles, plane = (b.load(self._type, row) for row in rows)
+        for depth, middle in enumerate(middles):
             axis = f"axis{depth}."
-            windows, window = self._divided(windows, axis + "output")
             cells, cell = self._divided(cells, axis + "size") if depth < kernel.rank - 1 else (cells, cells)
             if not kernel.plain:
                 valid &= cell < number(axis + "end")
                 cell *= number(axis + "cell")
-            middle = b.fma(window, number(axis + "window"), number(axis + "middle"))
             valid &= b.math("fabs", cell - middle) < number(axis + "radius")
-        offset = b.fma(windows, number("cells"), index)
-        offset = b.fma(offset, number("channels"), channel) if kernel.interleaved else offset
+        offset = b.fma(index, number("channels"), plane) if kernel.interleaved else plane + index
         return b.convert(offset, self._type.of(I32)), valid
 
     def _number(self, name: str) -> Value:
@@ -143,9 +167,13 @@ def _channels_a_unit(problem: PoolProblem) -> int | None:
     return None
 
 
+def _is_tabled(problem: PoolProblem) -> bool:
+    return (_channels_a_unit(problem) or 1) * math.prod(problem.pooled.shape[2:]) <= _MOST_TABLED
+
+
 def cycles(problem: PoolProblem, target: Target) -> float:
     """An addition for each element of dy, and vectors that divide by each axis, and by interleaved channels."""
-    divisors = len(problem.axes) + (_channels_a_unit(problem) != 1)
+    divisors = (len(problem.axes) + (_channels_a_unit(problem) != 1)) / (2 if _is_tabled(problem) else 1)
     return (2 + 16 * divisors / target.lanes(FLOAT32)) * problem.pooled.size
 
 
@@ -160,7 +188,8 @@ def work(problem: PoolProblem, target: Target) -> Work | None:
     if max(cells, dy) >= _EXACT or dx > (_MOST_STAGED if staged else 16 * _EXACT):
         return None
     units = problem.image.size // dx
-    block, divisors = even_share(units, _TASK // max(dx, dy)), {"channels": channels}
+    most = min(_TASK // dx, (_MOST_TABLED if _is_tabled(problem) else _TASK) // dy)
+    block, divisors = even_share(units, most), {"channels": channels}
     numbers: dict[str, float] = {"cells": cells}
     for depth, each in enumerate(problem.axes[::-1]):
         # A window holds a cell if 0 <= cell * factor - window * step + lead < reach.
@@ -178,7 +207,16 @@ def work(problem: PoolProblem, target: Target) -> Work | None:
     arguments |= {"units": units, "block": block, "dx": dx, "dy": dy, "cell_count": cells}
     plain = all(not each.uneven and each.end == each.size for each in problem.axes)
     kernel = Scatter(
-        target, dtype, problem.indices.dtype, len(problem.axes), channels > 1, plain, staged, disjoint, form
+        target,
+        dtype,
+        problem.indices.dtype,
+        len(problem.axes),
+        channels > 1,
+        plain,
+        staged,
+        disjoint,
+        form,
+        _is_tabled(problem),
     )
     scratch = {"stage": staged * block * dx * dtype.accumulator.size}
     return Work(kernel, ceil_div(units, block), {**arguments, **epilogue_arguments(problem.epilogue)}, scratch)
