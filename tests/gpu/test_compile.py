@@ -1,8 +1,13 @@
 """The kernels compile for each vendor's card, and fit its shared memory."""
 
+import threading
+from types import SimpleNamespace
+
 import pytest
 import triton
 
+from dnnkit.backends.gpu import program
+from dnnkit.backends.gpu.program import Program
 from dnnkit.ops.conv.gpu import hopper
 from tests.gpu.cross_compile import CARDS, problem
 from tests.gpu.subprocesses import TARGETS, run_module
@@ -30,6 +35,27 @@ def test_the_kernels_of_training_and_of_the_other_algorithms_compile(target):
 @pytest.mark.skipif(not hopper.runs_on(CARDS["sm_90"]), reason="needs a known Triton")
 def test_hoppers_kernel_compiles_with_batch_norms_sums():
     assert len(run_module("tests.gpu.cross_compile_links", "sm_90").splitlines()) == 2
+
+
+def test_a_program_compiles_once_ahead_and_reports_its_error_when_needed(monkeypatch):
+    threads, card = [], CARDS["sm_90"]
+    good, bad = (Program(kernel=SimpleNamespace, arguments={}, count=1, warps=warps) for warps in (1, 2))
+
+    def compile_in_name_only(card, kernel, arguments, warps, *options):
+        threads.append(threading.current_thread())
+        return SimpleNamespace(metadata=SimpleNamespace(shared=1 // (2 - warps)))
+
+    monkeypatch.setattr(program, "_compile", compile_in_name_only)
+    monkeypatch.setattr(Program, "ordered", ())
+    for each in (good, good, bad):
+        each.compile_ahead(card)
+    for thread in threading.enumerate():
+        if thread.name == "dnnkit compiler":
+            thread.join()
+    good.compile(card)
+    assert len(threads) == 2 and threading.current_thread() not in threads
+    with pytest.raises(ZeroDivisionError):
+        bad.compile(card)
 
 
 @pytest.mark.parametrize(

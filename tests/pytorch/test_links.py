@@ -120,6 +120,16 @@ def test_what_a_link_cannot_take_goes_the_usual_way(halves):
     assert not halves
 
 
+def test_saved_tensors_may_come_back_in_another_layout_and_serve_twice(device):
+    ours, theirs, x = made(ResNet, device)
+    for model in (accelerate(ours), theirs):
+        with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved.detach().contiguous(), lambda saved: saved):
+            loss = model(x).sin().sum()
+        loss.backward(retain_graph=True)
+        loss.backward()
+    torch.testing.assert_close(*([each.grad for each in model.parameters()] for model in (ours, theirs)), **TIGHT)
+
+
 def test_a_second_derivative_is_refused():
     model, _, x = made(lambda: with_input(Block(8, 8, 1)))
     (dx,) = torch.autograd.grad(accelerate(model)(x.requires_grad_()).square().sum(), x, create_graph=True)

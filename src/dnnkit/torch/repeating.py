@@ -29,10 +29,8 @@ class Tapes:
         return Tapes, ()
 
     def run(self, module: nn.Module, x: Any, walk: Callable[[Any], Any]) -> Any:
-        if not _is_plain_call(x):
-            return walk(x)
-        if self._rest > 0:
-            self._rest -= 1
+        self._rest -= 1
+        if not _is_plain_call(x) or (self._rest >= 0 and not self._tapes):
             return walk(x)
         if not (state := self._state) or not state.holds():
             self._tapes, self._state = {}, (state := _State(module))
@@ -50,6 +48,8 @@ class Tapes:
         )
         if (known := tapes.get(key)) and (memory := known.loaded(x)):
             return known.play(memory)
+        if self._rest >= 0:
+            return walk(x)
         token = tape.recorder.set(recorder := tape.Recorder(x, set(map(id, state.tensors))))
         try:
             result = walk(x)
@@ -59,6 +59,7 @@ class Tapes:
             tapes[key] = made
             for old in list(tapes)[:-MOST_TAPES]:
                 tapes.pop(old, None)
+                self._rest = MOST_TAPES  # The shapes may never repeat, and recording costs more than walking.
         else:
             self._rest = CALLS_BETWEEN_ATTEMPTS
         return result

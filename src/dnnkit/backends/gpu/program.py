@@ -1,9 +1,9 @@
 """A kernel with its arguments, and its compilation for a card, which needs no card."""
 
+import contextlib
 import functools
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,8 @@ from dnnkit.core.errors import Unsupported
 MOST_COMPILED = 512  # kernels kept in memory; Triton keeps them all on disk
 MOST_COMPILERS = 8  # threads; a quarter of a compilation holds the GIL, so more would gain nothing
 _REGISTERS = 1 << 16  # of a multiprocessor
+
+_compilers = threading.Semaphore(min(os.cpu_count() or 1, MOST_COMPILERS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,13 +66,24 @@ class Program:
 
     def compile_ahead(self, card: Card) -> None:
         """In another thread. `compile` waits for it, or takes it over if it has not begun, and reports any error."""
-        _compilers().submit(_compilation(card, *self.specialisation).finish)
+        _compilation(card, *self.specialisation).begin()
 
 
 class _Compilation:
     def __init__(self, *specialisation: Any) -> None:
         self._specialisation, self._lock = specialisation, threading.Lock()
         self._compiled: Any = None
+        self._is_queued = False
+
+    def begin(self) -> None:
+        if self._compiled is None and not self._is_queued:
+            self._is_queued = True
+            threading.Thread(target=self._in_turn, name="dnnkit compiler").start()
+
+    def _in_turn(self) -> None:
+        with _compilers, contextlib.suppress(Exception):
+            if threading.main_thread().is_alive():  # An exit does not wait for the queue.
+                self.finish()
 
     def finish(self) -> Any:
         with self._lock:
@@ -80,11 +93,6 @@ class _Compilation:
 
 
 _compilation = functools.lru_cache(maxsize=MOST_COMPILED)(_Compilation)
-
-
-@functools.cache
-def _compilers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_COMPILERS), "dnnkit compiler")
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,7 +58,7 @@ class Route:
         """A GPU's kernels compile side by side, and nothing waits for them yet."""
         with _side_by_side(self):
             binders = [build() for build, _ in self._parts]
-            bound = functools.lru_cache(maxsize=1)(lambda momentum: [bind(momentum) for bind in binders])
+            bound = functools.lru_cache(maxsize=8)(lambda momentum: [bind(momentum) for bind in binders])
             bound(0.0)
         return bound
 

@@ -101,6 +101,8 @@ class _Link(Operator):
     def backward(self, ctx: Any, dy: Tensor | None, dz: Tensor | None) -> Sequence[Any]:
         needs, options, kept = ctx.needs_input_grad, _backward_options(ctx, dz is not None), list(ctx.saved_tensors)
         dz = None if dz is None else arranged(dz, ctx.z)
+        if kept[3] is not None:  # A hook on saved tensors may have changed the layout, which the mask follows.
+            kept[0] = arranged(kept[0], ctx.result)
         if options["w_shape"] and options["of_residual"]:
             # With two large results to allocate, it pays to finish with y first, and free it.
             dw = _BACKWARD(kept[1], *[None] * 8, dz, **options | {"of_residual": False})[-1]

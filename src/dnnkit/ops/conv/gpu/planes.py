@@ -24,7 +24,7 @@ def merged(problem: ConvProblem) -> ConvProblem:
         for name, spec in specs.items()
     }
     w = replace(problem.w, shape=problem.w.shape[:3], strides=problem.w.strides[:3])
-    found = replace(problem, w=w, axes=(Axis(cells),), **planes)  # type: ignore[arg-type]
+    found = replace(problem, w=w, axes=(Axis(cells),), **planes)
     return found if widest(found) > 1 else problem
 
 
