@@ -3,6 +3,9 @@
 Weights are broadcast against vectors of pixels, so neither they nor the images are transposed, and nothing is packed.
 A task is a stretch of one image by a block of output channels. The stretch is copied once, and the weights a piece at
 a time, while the next piece is fetched. The multipliers bound the speed.
+
+A square image with an odd side has one pixel past its last vector, which at 7x7 would waste an eighth of the work.
+For that lone pixel the lanes run along the inputs instead.
 """
 
 import functools
@@ -15,6 +18,7 @@ from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.copy import fill_zeros
 from dnnkit.backends.cpu.gemm_tile import BroadcastTile, most_rows, row_tiles, tile_count, with_earlier
 from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.lanes import folded
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.memory import odd_lines
 from dnnkit.backends.cpu.runs import Run, spans
@@ -38,6 +42,8 @@ class Stretch(NamedTuple):
     image: Value
     first: Value
     pixels: Value
+    vectors: Value  # without that of a lone pixel
+    has_lone: Value
 
 
 class Planar(NamedTuple):
@@ -100,12 +106,18 @@ class Planar(NamedTuple):
             number, block = task // self.blocks, task % self.blocks
             image, index = unravel(number, [0, b.argument("stretches")])
             first = index * b.argument("stretch")
-            stretch = Stretch(image, first, b.at_most(b.argument("pixels") - first, b.argument("stretch")))
+            pixels = b.at_most(b.argument("pixels") - first, b.argument("stretch"))
+            has_lone = (pixels % layer.lanes).equals(1) & self.inputs_last
+            stretch = Stretch(
+                image, first, pixels, tile_count(pixels, layer.lanes) - b.select(has_lone, 1, 0), has_lone
+            )
             with b.when_changed(number):
                 self._copy_pixels(b, stretch)
             with b.loop(layer.group_inputs, self.segment) as start:
                 self._copy_weights(b, block, start)
                 self._multiply(b, stretch, block, start)
+                with b.when(has_lone):
+                    self._multiply_lone(b, block, start)
             self._write(b, stretch, block)
         return b.module
 
@@ -136,8 +148,14 @@ class Planar(NamedTuple):
                     entries = (offsets + vector * (8 * lanes) + 8 * lane for lane in range(lanes))
                     gathered = b.vector([b.load(type, start + b.load(I64, entry)) for entry in entries])
                     b.store(floats.widen(b, layer.dtype, gathered), target + vector * self._vector_stride)
-        with b.loop(tile_count(vectors, self.vectors) * (self.vectors - 1) - vectors) as extra:
-            beyond = b.scratch("pixels") + (vectors + extra) * self._vector_stride
+        end = b.scratch("pixels") + stretch.vectors * self._vector_stride
+        with b.when(stretch.has_lone), b.loop(layer.group_inputs) as input:
+            b.store(
+                b.load(floats.stored_type(layer.dtype.accumulator), end + input * size),
+                b.scratch("lone") + input * self._size,
+            )
+        with b.loop(tile_count(stretch.vectors, self.vectors) * (self.vectors - 1) - stretch.vectors) as extra:
+            beyond = end + extra * self._vector_stride
             fill_zeros(b, beyond, layer.dtype.accumulator, layer.group_inputs * lanes)
 
     def _sizes(self, b: KernelBuilder, block: Value, start: Value) -> tuple[Value, Value]:
@@ -162,13 +180,13 @@ class Planar(NamedTuple):
         layer, size, (runs, pitch) = self.layer, self.layer.target.vector_bytes, self._piece
         type, tile = floats.sum_type(b, layer.dtype), BroadcastTile(layer.dtype.accumulator)
         output_stride, input_stride = (pitch, self._size) if self.inputs_last else (self._size, pitch)
-        (outputs, inputs), vectors = self._sizes(b, block, start), tile_count(stretch.pixels, layer.lanes)
+        (outputs, inputs), vectors = self._sizes(b, block, start), stretch.vectors
         is_last = start + self.segment >= layer.group_inputs
         following, run_stride = self._weights(
             b, b.select(is_last, (block + 1) % self.blocks, block), b.select(is_last, 0, start + self.segment)
         )
         tiles, cursor = tile_count(vectors, self.vectors) * tile_count(outputs, self.rows), b.variable(following)
-        share, out = (tiles + (runs - 1)) // tiles, self._plane(b, "out", stretch, block * self.block)
+        share, out = (tiles + (runs - 1)) // b.at_least(tiles, 1), self._plane(b, "out", stretch, block * self.block)
         for first, count in row_tiles(b, vectors, self.vectors):
             pixels = b.scratch("pixels") + (first * self._vector_stride + start * size)
             with b.loop(outputs, self.rows) as output:
@@ -193,6 +211,24 @@ class Planar(NamedTuple):
                 for total, slot in zip(with_earlier(b, totals, slots, start > 0), slots):
                     b.store(total, slot)
 
+    def _multiply_lone(self, b: KernelBuilder, block: Value, start: Value) -> None:
+        """Each output has a vector of sums, whose lanes are added up at the end."""
+        layer, wide, pitch, size = self.layer, self.layer.dtype.accumulator, self._piece[1], b.target.vector_bytes
+        (outputs, inputs), type = self._sizes(b, block, start), floats.sum_type(b, wide)
+        pixel = Run(b.scratch("lone") + start * wide.size, wide, wide.size)
+        with b.loop(outputs, self.rows) as output:
+            weights, sums = (
+                b.scratch("weights") + output * pitch,
+                [b.variable(b.constant(type, 0)) for _ in range(self.rows)],
+            )
+            for span in spans(b, inputs, layer.lanes):
+                x = pixel.load(b, span)
+                for row, total in enumerate(sums):
+                    total.set(b.fma(x, b.load(type, weights + (span.first * wide.size + row * pitch)), total.get()))
+            slots = [b.scratch("lone_sums") + (output + row) * size for row in range(self.rows)]
+            for value, slot in zip(with_earlier(b, [total.get() for total in sums], slots, start > 0), slots):
+                b.store(value, slot)
+
     def _prefetch(self, b: KernelBuilder, start: Value, nbytes: int) -> None:
         for line in range(0, nbytes, CACHE_LINE):
             b.prefetch(start + line)
@@ -207,6 +243,11 @@ class Planar(NamedTuple):
                 self._plane(b, "out", stretch, channel),
             )
             residual = layer.residual and self._plane(b, "residual", stretch, channel)
+            with b.when(stretch.has_lone):
+                lone = b.load(type, b.scratch("lone_sums") + output * b.target.vector_bytes)
+                b.store(
+                    folded(b, lone, lambda x, y: x + y, layer.lanes), sums + stretch.vectors * b.target.vector_bytes
+                )
             for span in spans(b, stretch.pixels, layer.lanes):
                 total = b.load(type, sums + span.first * self._size) + bias
                 if residual:
@@ -237,6 +278,8 @@ class Planar(NamedTuple):
             "pixels": round_up(vectors, self.vectors) * self._vector_stride,
             "weights": math.prod(self._piece),
             "sums": self.block * self._sums_stride,
+            "lone": self.layer.group_inputs * self._size,
+            "lone_sums": self.block * self.layer.target.vector_bytes,
         }
         arguments = {"pixels": pixels, "stretch": stretch, "stretches": ceil_div(pixels, stretch)}
         return Work(self, problem.batch * arguments["stretches"] * self.blocks, arguments, scratch)
@@ -244,7 +287,8 @@ class Planar(NamedTuple):
     def cycles(self, problem: ConvProblem) -> float:
         layer, vectors = self.layer, self._stretch_vectors(problem, 1)
         outputs, reach = round_up(layer.group_outputs, self.rows), ceil_div(vectors, self.vectors) * (self.vectors - 1)
-        multiplying = outputs * layer.group_inputs * max(vectors, reach) / 2
+        saved = 0.6 * (self.inputs_last and _pixels(problem) == (vectors - 1) * layer.lanes + 1)  # by a lone pixel
+        multiplying = outputs * layer.group_inputs * (max(vectors, reach) - saved) / 2
         copying = layer.group_inputs * (outputs / layer.lanes + vectors * (3 if self.x_in_order else layer.lanes))
         finishing = outputs * (vectors * (ceil_div(layer.group_inputs, self.segment) + 2) + 10)
         return problem.batch * ceil_div(_pixels(problem), layer.lanes) / vectors * (multiplying + copying + finishing)
