@@ -1,11 +1,13 @@
 """What it costs to keep weights in a form that is larger than they are."""
 
+from dnnkit.backends.cpu import targets
 from dnnkit.ops.conv.problem import ConvProblem
 
-_BYTES_A_CYCLE = 10
+_CYCLES_A_VECTOR = 3.2
 
 
 def footprint_cycles(problem: ConvProblem, kept_bytes: int) -> float:
     """A layer alone does not show it. In a network the weights come from memory, and crowd out the others."""
     plain_bytes = problem.w.nbytes // problem.dtype.size * problem.dtype.accumulator.size
-    return problem.w.packed * max(kept_bytes - plain_bytes, 0) / _BYTES_A_CYCLE
+    vectors = max(kept_bytes - plain_bytes, 0) / targets.current(problem.dtype).vector_bytes
+    return problem.w.packed * vectors * _CYCLES_A_VECTOR
