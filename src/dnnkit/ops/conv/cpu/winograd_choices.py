@@ -52,17 +52,12 @@ def tiles_to_offer(
     smallest = Tile(rows[0], columns[1]) if columns[1:] else Tile(rows[1], columns[0])
     usual = [tile for tile in sides if tile.growth <= most_growth] or [smallest]
     least = min(map(cycles, usual)) - WORTH_A_KERNEL
-    others = (
-        [tile for tile in _likeliest(problem, layer, rows, columns, most_growth) if tile not in usual]
-        if least > 0
-        else []
-    )
-    return usual + [tile for estimate, tile in sorted((cycles(tile), tile) for tile in others)[:1] if estimate < least]
+    others = _likeliest(problem, rows, columns, most_growth) if least > 0 else []
+    costed = sorted((cycles(tile), tile) for tile in others if tile not in usual)
+    return usual + [tile for estimate, tile in costed[:1] if estimate < least]
 
 
-def _likeliest(
-    problem: ConvProblem, layer: Layer, rows: list[Scheme], columns: list[Scheme], most_growth: float
-) -> list[Tile]:
+def _likeliest(problem: ConvProblem, rows: list[Scheme], columns: list[Scheme], most_growth: float) -> list[Tile]:
     """By the multiplications and the size of the weights alone. Costing every tile in full would delay a first call."""
     images, depth, *sizes = output_sizes(problem)
     down, along = ([_Costs.of(each, size) for each in schemes] for schemes, size in zip((rows, columns), sizes))
