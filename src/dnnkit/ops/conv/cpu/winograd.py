@@ -169,6 +169,9 @@ class Winograd(NamedTuple):
         batch = max(ceil_div(tiles, self._batches(problem, 1)), 1)
         back = self.tile.points * (rows.outputs > 1) + rows.outputs * columns.points
         transforming = blocking.slabs * self.tiles.cycles(blocking.slab_inputs)
+        if blocking.slabs > 1 and columns.window.stride > 1:
+            # A slab is a short piece of each pixel, and strided tiles share few pixels, so each one waits for its own.
+            transforming += 8 * self.tile.terms * blocking.slabs * ceil_div(blocking.slab_inputs, self.layer.lanes)
         transforming += blocking.blocks * back * (2 * blocking.vectors + 1)
         # Unlike in the direct kernel, no multiplying hides this.
         writing = problem.out.nbytes / (10 if costs.exceeds_caches(problem) else 24)
