@@ -1,7 +1,7 @@
 """The kernel that packs weights into the order in which tiles read them: [block][segment][tap][input][lane].
 
 A task transposes a piece of one block into scratch, so that output channels run along the lanes. There it is
-transformed, for Winograd, and then arranged for its tile. Writing the result to memory bounds the speed.
+arranged for its tile. Writing the result to memory bounds the speed.
 """
 
 import math
@@ -18,12 +18,10 @@ from dnnkit.core.dtypes import DType
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec
-from dnnkit.ops.conv.cpu import winograd_transforms
 from dnnkit.ops.conv.cpu.binding import Packer
 from dnnkit.ops.conv.cpu.blocking import Blocking
 from dnnkit.ops.conv.cpu.layer import Layer
 from dnnkit.ops.conv.cpu.weight_reader import Panel, WeightReader
-from dnnkit.ops.conv.cpu.winograd_transforms import Tile
 
 _PIECE_BYTES = 36 << 10
 
@@ -35,11 +33,10 @@ class Packing(NamedTuple):
     blocking: Blocking
     source: WeightReader
     segment: int  # input channels
-    winograd: int  # the side of its output tile, or 0
 
     @classmethod
-    def of(cls, w: ArraySpec, layer: Layer, blocking: Blocking, segment: int, winograd: int = 0) -> Self:
-        return cls(layer.target, blocking._replace(rows=0), WeightReader.of(w, layer), segment, winograd)
+    def of(cls, w: ArraySpec, layer: Layer, blocking: Blocking, segment: int) -> Self:
+        return cls(layer.target, blocking._replace(rows=0), WeightReader.of(w, layer), segment)
 
     @property
     def dtype(self) -> DType:
@@ -51,8 +48,7 @@ class Packing(NamedTuple):
 
     @property
     def taps(self) -> int:
-        """As packed. Winograd has one for each point of its tile and each tap in depth, in that order."""
-        return Tile.of(self.winograd, self.window).points * self.window[0] if self.winograd else math.prod(self.window)
+        return math.prod(self.window)
 
     @property
     def segments(self) -> int:
@@ -97,11 +93,7 @@ class Packing(NamedTuple):
         return Packer(lambda w, address, packed, scratch: launch.run(scratch, address, packed), launch.scratch_bytes)
 
     def _work(self, arguments: dict[str, float]) -> Work:
-        tap_bytes = self._piece * self._row_bytes
-        scratch = {
-            "plain": math.prod(self.window) * tap_bytes,
-            "transformed": bool(self.winograd) * self.taps * tap_bytes,
-        }
+        scratch = {"plain": self.taps * self._piece * self._row_bytes}
         return Work(self, self.blocking.blocks * self._pieces, arguments, scratch)
 
     def generate(self) -> Module:
@@ -110,8 +102,6 @@ class Packing(NamedTuple):
             block, first = task // self._pieces, task % self._pieces * self._piece
             inputs = b.at_most(self.blocking.group_inputs - first, self._piece)
             panel = self._transpose(b, block, first, inputs)
-            if self.winograd:
-                panel = self._transform(b, panel, inputs)
             self._arrange(b, panel, first, inputs, b.array(1) + block * self.block_bytes)
         return b.module
 
@@ -123,17 +113,6 @@ class Packing(NamedTuple):
                 fill_zeros(b, panel.start, self.dtype.accumulator, taps * self._piece * blocking.width)
             self.source.read(b, b.array(0), blocking.first_output(block), outputs, first, inputs, panel)
         return panel
-
-    def _transform(self, b: KernelBuilder, plain: Panel, inputs: Value) -> Panel:
-        type, (depths, height, _) = floats.sum_type(b, self.dtype), self.window
-        result = Panel(b.scratch("transformed"), self._piece * self._row_bytes, self._row_bytes)
-        for depth, input, vector in b.nest([depths, inputs, self.blocking.vectors]):
-            offset = vector * self.target.vector_bytes
-            source, target = plain.at(depth * (3 * height), input) + offset, result.at(depth, input) + offset
-            window = [[b.load(type, source + (y * 3 + x) * plain.tap_stride) for x in range(3)] for y in range(height)]
-            for y, x, value in winograd_transforms.weights(b, self.winograd, window):
-                b.store(value, target + (y * (self.winograd + 2) + x) * depths * result.tap_stride)
-        return result
 
     def _arrange(self, b: KernelBuilder, panel: Panel, first: Value, inputs: Value, packed: Value) -> None:
         tile, type, vector_bytes = self.blocking.tile, floats.sum_type(b, self.dtype), self.target.vector_bytes
