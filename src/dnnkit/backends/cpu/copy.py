@@ -126,6 +126,9 @@ def _copy_blocks(b: Builder, source: Pixels, target: Pixels, pixels: Value, chan
     for channel, count in b.pieces(channels, b.target.lanes(source.dtype)):
         with b.loop(pixels, _BLOCK) as start:
             first = b.at_most(start, pixels - _BLOCK)
+            if count == b.target.lanes(source.dtype) > _BLOCK and _is_one_way(source, target):
+                _move_quads(b, source, target, first, channel, count)
+                continue
             if source.is_planar:
                 type, corner = floats.stored_type(source.dtype).times(_BLOCK), source.at(first, channel)
                 rows = _transpose(b, [b.load(type, corner + c * source.channel_stride) for c in range(count)])
@@ -139,6 +142,35 @@ def _copy_blocks(b: Builder, source: Pixels, target: Pixels, pixels: Value, chan
             else:
                 for i, row in enumerate(rows):
                     target.write(b, row, first + i, channel)
+
+
+def _is_one_way(source: Pixels, target: Pixels) -> bool:
+    return source.is_planar != target.is_planar and not source.dtype.is_integer
+
+
+def _move_quads(b: Builder, source: Pixels, target: Pixels, pixel: Value, channel: Index, count: int) -> None:
+    """A vector holds four pixels of every fourth channel. So no shuffle leaves its four lanes, which is slow."""
+    quads = [range(first, count, _BLOCK) for first in range(_BLOCK)]
+    if source.is_planar:
+        type, corner = floats.stored_type(source.dtype).times(_BLOCK), source.at(pixel, channel)
+        rows = [b.concatenate([b.load(type, corner + c * source.channel_stride) for c in quad]) for quad in quads]
+        for i, row in enumerate(_transpose_quads(b, [_convert(b, row, source, target) for row in rows])):
+            target.write(b, row, pixel + i, channel)
+    else:
+        rows, corner = [source.read(b, pixel + i, channel, count) for i in range(_BLOCK)], target.at(pixel, channel)
+        for quad, row in zip(quads, _transpose_quads(b, rows)):
+            converted = _convert(b, row, source, target)
+            for start, c in zip(quads[0], quad):
+                b.store(b.shuffle(converted, range(start, start + _BLOCK)), corner + c * target.channel_stride)
+
+
+def _transpose_quads(b: Builder, rows: list[Value]) -> list[Value]:
+    """Each four lanes of the four rows, by themselves. Two rounds of interleaving do that."""
+    lanes = rows[0].type.lanes
+    orders = [[i // 4 * 4 + half + i % 4 // 2 + i % 2 * lanes for i in range(lanes)] for half in (0, 2)]
+    for _ in range(2):
+        rows = [b.shuffle(rows[i], order, rows[i + 2]) for i in (0, 1) for order in orders]
+    return rows
 
 
 def _transpose(b: Builder, rows: list[Value]) -> list[Value]:
