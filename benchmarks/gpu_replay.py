@@ -76,14 +76,12 @@ def main(options):
     with launch.deferred():
         for layer in layers:
             planned(layer, bench)
-    if not options.compile_only:
-        cudnn.configure()
-        ratios = [race(layer, bench) for layer in layers]
-        print(f"{len(ratios)} convolutions: mean {statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x")
+    cudnn.configure()
+    ratios = [race(layer, bench) for layer in layers]
+    print(f"{len(ratios)} convolutions: mean {statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+")
-    parser.add_argument("--compile-only", action="store_true")
     main(parser.parse_args())
