@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 # pip is told to compile nothing, so Python must keep the bytecode of what the tests import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint
+.PHONY: run test lint bench
 
 run: $(VENV)/installed
 	$(BIN)/dnnkit profile resnet50
@@ -20,6 +20,10 @@ lint: $(VENV)/installed-for-tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Hours in all. SECTIONS names some of those in the script.
+bench: $(VENV)/installed-with-peers
+	PATH="$(abspath $(BIN)):$$PATH" benchmarks/remake.sh build/bench $(SECTIONS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -29,6 +33,10 @@ $(VENV)/installed: pyproject.toml | $(BIN)/python
 
 $(VENV)/installed-for-tests: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile -e '.[test]'
+	touch $@
+
+$(VENV)/installed-with-peers: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet -e '.[test,peers]'
 	touch $@
 
 $(VENV)/emulator/python: tests/emulated/install.sh | $(BIN)/python
