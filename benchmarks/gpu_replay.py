@@ -20,7 +20,7 @@ from dnnkit.cli.running import LayerOptions
 from dnnkit.core.spec import Device
 from dnnkit.profiler.benches import open_bench
 from dnnkit.profiler.peers import cudnn
-from dnnkit.profiler.peers.pytorch import geometry, pads_itself
+from dnnkit.profiler.peers.pytorch import geometry, pads_itself, unambiguous
 
 WANTED = {dk.conv: "dy", dk.conv_backward_data: "x", dk.conv_backward_weights: "w"}  # what `out` stands for
 
@@ -44,7 +44,7 @@ def planned(layer, bench):
 
 def cudnn_call(workload, arrays):
     wanted = WANTED[workload.primitive.function]
-    x, w, dy = ({**arrays, wanted: arrays["out"]}[name] for name in ("x", "w", "dy"))
+    x, w, dy = (unambiguous({**arrays, wanted: arrays["out"]}[name], workload.layout) for name in ("x", "w", "dy"))
     stride, padding, dilation, groups = geometry(workload.ordinary)
     options = None, stride, padding, dilation, False, [0] * len(stride), groups
     if wanted == "dy":
@@ -54,16 +54,21 @@ def cudnn_call(workload, arrays):
     ]
 
 
+def difference(result, expected):
+    return ((result.float() - expected.float()).norm() / expected.float().norm()).item()
+
+
 def race(layer, bench):
     """cuDNN's time over ours."""
     arrays, plan = planned(layer, bench)
     for array in arrays.values():
         array.normal_(0, 0.25)
     ours, theirs = functools.partial(plan, **arrays), cudnn_call(layer.workload, arrays)
-    expected = theirs().float()
-    error = ((ours().float() - expected).norm() / expected.norm()).item()
-    if not error < (1e-4 if arrays["out"].element_size() > 2 else 1e-2):
-        raise SystemExit(f"the results differ by {error:.1e}: {layer.command_line()}")
+    result, tolerance = ours(), layer.workload.problem.out.dtype.tolerance
+    if not difference(result, theirs()) < tolerance:  # cuDNN may be the one that is off.
+        exact = cudnn_call(layer.workload, {name: array.double() for name, array in arrays.items()})()
+        if not (error := difference(result, exact)) < tolerance:
+            raise SystemExit(f"the result is off by {error:.1e}: {layer.command_line()}")
     rounds = [[device_seconds(call, cold=False) for call in (ours, theirs)] for _ in range(3)]
     own, peer = map(statistics.median, zip(*rounds))
     print(f"{peer / own:5.2f}x {own * 1e6:7.0f} us  {layer.command_line()}  [{plan.variant}]", flush=True)

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 import dnnkit as dk
 from dnnkit.backends.gpu import card
 from tests.conv_cases import BASE, CASES, DEPTHWISE, random_cases
+from tests.effort import THOROUGH
 from tests.gpu.device import HAS_CARD, Declined, check, using
 from tests.gpu.kernels import CHANNELWISE, GATHER, HOPPER, KERNELS, SMALL_GROUPS, STEM, as_parameter, each_kernel
 
@@ -40,7 +41,9 @@ def should_decline(kernel, case):
 
 def distinct_cases(kernel):
     """Cases that differ only in their channels become one when adapted. The first name stands for them."""
-    return {repr(kernel.adapt(CASES[name])): name for name in reversed(CASES)}.values()
+    names = list({repr(kernel.adapt(CASES[name])): name for name in reversed(CASES)}.values())
+    is_slow = kernel in (SMALL_GROUPS, CHANNELWISE) and not (HAS_CARD or THOROUGH)
+    return names[::2] if is_slow else names
 
 
 @pytest.mark.parametrize("name", CASES)

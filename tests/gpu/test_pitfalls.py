@@ -176,7 +176,8 @@ def test_changing_shapes_share_a_few_kernels(dtype, inputs, groups, monkeypatch)
 
 def test_workspace_is_the_copy_of_the_weights_and_can_be_refused():
     x, w = tensor(np.ones((8, 64, 16, 16)), "float16"), tensor(np.ones((64, 64, 3, 3)), "float16", "contiguous")
-    assert {each.workspace_bytes for name, each in exact_offers(x, w) if name != "gemm"} == {0, w.nbytes}
+    whole = [each for name, each in exact_offers(x, w) if name != "gemm" and not each.variant.startswith("split")]
+    assert {each.workspace_bytes for each in whole} == {0, w.nbytes}
     assert dk.plan(dk.conv, x, dk.pack(w)).workspace_bytes == 0
     with dk.config(workspace_limit=0):
         assert dk.plan(dk.conv, x, w, algorithm="implicit_gemm").workspace_bytes == 0

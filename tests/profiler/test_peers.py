@@ -83,6 +83,12 @@ def test_a_wrong_peer_is_discarded_without_failing_the_run(dnnkit, algorithms, m
     assert [(each["status"], each["seconds"]) for each in row["peers"]] == [("failed", None)]
 
 
+def test_pytorch_is_not_led_to_change_the_layout_of_a_planar_pointwise_layer():
+    onednn = pytest.importorskip("dnnkit.profiler.peers.onednn")
+    workload = ConvWorkload((2, 8, 5, 5), (8, 8, 1, 1), layout="contiguous")
+    assert onednn.eager(workload, Trial(workload, CpuBench()).arrays).call().is_contiguous()
+
+
 def test_the_bare_convolution_is_held_to_the_bare_reference(monkeypatch):
     torch = pytest.importorskip("torch")
     from dnnkit.profiler.peers import cudnn

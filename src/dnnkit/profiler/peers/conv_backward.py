@@ -11,7 +11,7 @@ from dnnkit.core.errors import Unsupported
 from dnnkit.core.spec import channels_last_order
 from dnnkit.dispatch.data import LAYOUTS
 from dnnkit.profiler.peers import CONV_RELATIVES, Configuration, cudnn
-from dnnkit.profiler.peers.pytorch import geometry, padded, pads_itself, prepare_cpu, shared
+from dnnkit.profiler.peers.pytorch import geometry, padded, pads_itself, prepare_cpu, shared, unambiguous
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
 
@@ -72,7 +72,7 @@ class _Operands:
 
 def _laid_out(tensor: Any, layout: str) -> Any:
     if tensor is None or layout == "contiguous":
-        return tensor if tensor is None else tensor.contiguous()
+        return tensor if tensor is None else unambiguous(tensor.contiguous(), layout)
     order = channels_last_order(tensor.ndim)
     return tensor.permute(order).contiguous().movedim(-1, 1)
 

@@ -12,7 +12,7 @@ from dnnkit.core.errors import Unsupported
 from dnnkit.core.geometry import Axis
 from dnnkit.ops.conv.problem import ConvProblem
 from dnnkit.profiler.benches import Call
-from dnnkit.profiler.peers.pytorch import CONVOLUTIONS, geometry, padded, prepare_cpu, shared
+from dnnkit.profiler.peers.pytorch import CONVOLUTIONS, geometry, padded, prepare_cpu, shared, unambiguous
 from dnnkit.profiler.primitives.conv import ConvWorkload
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
@@ -60,7 +60,7 @@ def contiguous(workload: ConvWorkload, arrays: Arrays) -> Contender | None:
     if workload.layout == "contiguous" or (len(workload.input) == 4 and workload.problem.taps <= USUAL_TAPS):
         return None
     copies = {name: shared(array).contiguous() for name, array in arrays.items() if name != "out"}
-    return replace(eager(workload, copies), variant="eager contiguous")
+    return replace(eager(replace(workload, layout="contiguous"), copies), variant="eager contiguous")
 
 
 CONFIGURATIONS = {"conv": (fused, eager, contiguous)}
@@ -70,7 +70,9 @@ def _prepare(workload: ConvWorkload, arrays: Arrays) -> tuple[ConvProblem, list[
     if (workload.problem.epilogue.alpha, workload.problem.epilogue.beta) != (1, 0):
         raise Unsupported("has no blend")
     prepare_cpu()
-    return workload.problem, [shared(arrays.get(name)) for name in ("x", "w", "bias", "residual")]
+    return workload.problem, [
+        unambiguous(shared(arrays.get(name)), workload.layout) for name in ("x", "w", "bias", "residual")
+    ]
 
 
 def _then(call: Call, step: Callable[[Any], Any]) -> Call:

@@ -52,6 +52,15 @@ def _keep_freed_memory() -> None:
         mallopt(M_MMAP_MAX, 0)
 
 
+def unambiguous(tensor: Any, layout: str) -> Any:
+    """PyTorch reads a layout from the strides even of dimensions of size 1.
+
+    With the other layout's there, contiguous 1x1 weights would make it copy the images to channels-last.
+    """
+    is_planar = tensor is not None and layout == "contiguous" and tensor.is_contiguous()
+    return tensor.view(-1).view(tensor.shape) if is_planar else tensor
+
+
 def shared(array: Any) -> Any:
     """A tensor on the same memory. It goes through integers because PyTorch does not know NumPy's bfloat16."""
     if not isinstance(array, np.ndarray):
