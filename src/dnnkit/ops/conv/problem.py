@@ -142,6 +142,11 @@ class ConvProblem:
         return (Axis(),) * (3 - len(self.axes)) + self.axes
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether it has output pixels, and each reads only the input pixel in its own place."""
+        return self.pixels > 0 and not any(a.window > 1 or a.stride > 1 or a.before or a.after for a in self.axes)
+
+    @property
     def operations(self) -> int:
         return 2 * self.pixels * self.w.size
 

@@ -52,15 +52,14 @@ class _Link(Operator):
     results, differentiable = "(Tensor, Tensor, Tensor, Tensor, Tensor)", 2
 
     def run(self, *tensors: Any, **options: Any) -> Any:
-        fixed = activation_of(options["activation"]), options["eps"], *_geometry(options)
-        results = planned(forward.lay_out, forward.ARRAYS, tensors, fixed)(tensors, options["momentum"])
+        results = planned(forward.lay_out, forward.ARRAYS, tensors, self._fixed(options))(tensors, options["momentum"])
         if updated := [each for each in tensors[-2:] if each is not None]:
             torch.autograd.graph.increment_version(updated)
         return results
 
     def predict(self, *tensors: Any, **options: Any) -> Any:
         (x, statistics, *_, w), activation = tensors[:6], activation_of(options["activation"])
-        _rehearse(forward.lay_out, forward.ARRAYS, tensors, (activation, options["eps"], *_geometry(options)))
+        _rehearse(forward.lay_out, forward.ARRAYS, tensors, self._fixed(options))
         y = z = measured = mask = weights = None
         if statistics is not None:
             y, mask = _like_image(x), x.new_empty(x.numel() // 8, dtype=torch.uint8) if activation.window else None
@@ -69,6 +68,9 @@ class _Link(Operator):
             measured = x.new_empty((len(norms.ROWS), w.shape[0]), dtype=torch.promote_types(x.dtype, torch.float32))
             weights = None if w.dtype == x.dtype else _like_image(w, dtype=x.dtype)
         return y, z, measured, mask, weights
+
+    def _fixed(self, options: Options) -> tuple[Any, ...]:
+        return activation_of(options["activation"]), options["eps"], *_geometry(options)
 
     def cast(self, device: str, tensors: Sequence[Any], options: Options) -> Sequence[Any]:
         """Float32 weights are left to the link, which also writes their gradient in float32."""

@@ -153,7 +153,7 @@ def perform(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
     return result
 
 
-def packs(tensors: Sequence[Tensor | None], statistics: Sequence[Tensor] = ()) -> None:
+def packs(tensors: Sequence[Tensor | None], statistics: Sequence[Tensor]) -> None:
     """A Kept was made from these. The `statistics` are among them."""
     if current := recorder.get():
         current.packs(tensors, statistics)

@@ -247,10 +247,9 @@ class AmxTiled(Tiled):
 
 def _is_matrix(problem: ConvProblem, operand: DType) -> bool:
     """Whether x as it lies is the matrix of patches, with whole steps in each row and rows enough for a strip."""
-    x, pointwise = problem.x, all((a.window, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in problem.axes)
     whole = problem.groups == 1 and problem.group_inputs * operand.size % amx.ROW_BYTES == 0
-    dense = x.dtype == operand and x.is_channels_last and problem.pixels >= amx.ROWS
-    return pointwise and whole and dense and not isinstance(problem, MirroredProblem)
+    dense = problem.x.dtype == operand and problem.x.is_channels_last and problem.pixels >= amx.ROWS
+    return problem.is_pointwise and whole and dense and not isinstance(problem, MirroredProblem)
 
 
 def forms(

@@ -23,6 +23,12 @@ class Packer(NamedTuple):
     scratch_bytes: int
 
 
+def packer_of(work: Work, cycles: float, threads: int, settings: Settings) -> Packer:
+    """The work's two arrays are w and its packed form."""
+    launch = Launch(work, 2, min(threads, threads_for(cycles)), settings)
+    return Packer(lambda w, address, packed, scratch: launch.run(scratch, address, packed), launch.scratch_bytes)
+
+
 class Weights(Protocol):
     """A packed form of w. Its repr names it."""
 

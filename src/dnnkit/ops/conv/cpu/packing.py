@@ -11,14 +11,14 @@ from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.copy import fill_zeros
 from dnnkit.backends.cpu.kernel import KernelBuilder
-from dnnkit.backends.cpu.launch import Launch, Work, threads_for
+from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.values import Value
 from dnnkit.core.dtypes import DType
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec
-from dnnkit.ops.conv.cpu.binding import Packer
+from dnnkit.ops.conv.cpu.binding import Packer, packer_of
 from dnnkit.ops.conv.cpu.blocking import Blocking
 from dnnkit.ops.conv.cpu.layer import Layer
 from dnnkit.ops.conv.cpu.weight_reader import Panel, WeightReader
@@ -89,8 +89,7 @@ class Packing(NamedTuple):
         return self._work({}).scratch_bytes
 
     def packer(self, arguments: dict[str, float], threads: int, settings: Settings) -> Packer:
-        launch = Launch(self._work(arguments), 2, min(threads, threads_for(self.cycles)), settings)
-        return Packer(lambda w, address, packed, scratch: launch.run(scratch, address, packed), launch.scratch_bytes)
+        return packer_of(self._work(arguments), self.cycles, threads, settings)
 
     def _work(self, arguments: dict[str, float]) -> Work:
         scratch = {"plain": self.taps * self._piece * self._row_bytes}

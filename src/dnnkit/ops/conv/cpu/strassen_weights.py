@@ -13,13 +13,13 @@ from typing import NamedTuple
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.kernel import KernelBuilder
-from dnnkit.backends.cpu.launch import Launch, Work, threads_for
+from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.memory import odd_lines
 from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.values import Value
 from dnnkit.core.integers import ceil_div
 from dnnkit.core.settings import Settings
-from dnnkit.ops.conv.cpu.binding import Packer
+from dnnkit.ops.conv.cpu.binding import Packer, packer_of
 from dnnkit.ops.conv.cpu.combinations import combine
 from dnnkit.ops.conv.cpu.weight_reader import WeightReader
 
@@ -77,8 +77,7 @@ class StrassenWeights(NamedTuple):
 
     def packer(self, arguments: dict[str, float], threads: int, settings: Settings) -> Packer:
         work = Work(self, ceil_div(self.half, _PIECE), arguments, {"plain": self.scratch_bytes})
-        launch = Launch(work, 2, min(threads, threads_for(self.cycles)), settings)
-        return Packer(lambda w, address, packed, scratch: launch.run(scratch, address, packed), launch.scratch_bytes)
+        return packer_of(work, self.cycles, threads, settings)
 
     def generate(self) -> Module:
         b = KernelBuilder(Module(self.target))

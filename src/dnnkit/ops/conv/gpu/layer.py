@@ -105,13 +105,9 @@ def _specs(problem: ConvProblem) -> tuple[ArraySpec | None, ...]:
     return problem.x, problem.w, problem.bias, problem.residual, problem.out
 
 
-def is_pointwise(problem: ConvProblem) -> bool:
-    return problem.pixels > 0 and not any(a.window > 1 or a.stride > 1 or a.before or a.after for a in problem.axes)
-
-
 def flattened(problem: Problem) -> Problem:
     """A pointwise problem as one row of all its pixels, where every array allows that. Others are unchanged."""
-    if not is_pointwise(problem):
+    if not problem.is_pointwise:
         return problem
     rows = {name: _as_row(spec) for name in ("x", "residual", "out") if (spec := getattr(problem, name))}
     if None in rows.values():

@@ -7,7 +7,6 @@ from typing import Any
 from dnnkit.backends.gpu.arguments import VECTOR_BYTES
 from dnnkit.core.geometry import Axis
 from dnnkit.core.spec import ArraySpec
-from dnnkit.ops.conv.gpu.layer import is_pointwise
 from dnnkit.ops.conv.problem import ConvProblem
 
 _IMAGES = ("x", "residual", "out")
@@ -16,7 +15,7 @@ _IMAGES = ("x", "residual", "out")
 def merged(problem: ConvProblem) -> ConvProblem:
     """With one spatial axis, if that gives an image such vectors. Otherwise it is unchanged."""
     specs = {name: spec for name in _IMAGES if (spec := getattr(problem, name))}
-    if not is_pointwise(problem) or not all(map(_is_one_run, specs.values())):
+    if not problem.is_pointwise or not all(map(_is_one_run, specs.values())):
         return problem
     cells = math.prod(problem.x.shape[2:])
     planes = {
@@ -30,7 +29,7 @@ def merged(problem: ConvProblem) -> ConvProblem:
 
 def vector_length(problem: ConvProblem, image: ArraySpec | None) -> int:
     """The pixels in one load."""
-    if not (image and image.aligned and len(problem.axes) == 1 and image.steps[2] == 1 and is_pointwise(problem)):
+    if not (image and image.aligned and len(problem.axes) == 1 and image.steps[2] == 1 and problem.is_pointwise):
         return 1
     length = math.gcd(VECTOR_BYTES // image.dtype.size, image.shape[2], *image.steps[:2])
     return length if 2 * length * image.dtype.size >= VECTOR_BYTES else 1
