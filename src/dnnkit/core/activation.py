@@ -37,7 +37,12 @@ DEFAULTS: dict[str, tuple[float, ...]] = {
 
 @dataclass(frozen=True, slots=True, init=False)
 class Activation:
-    """An activation and its parameters. A parameter that it does not take reads as 0."""
+    """An activation and its parameters, for any `activation=`. A parameter that it does not take reads as 0.
+
+    name: identity, relu, sigmoid, softplus, abs, gelu, gelu_tanh, silu, hardswish or mish; or, with these defaults,
+        leaky_relu (0.01), clipped_relu (6), elu (1), tanh (1, 1), power (0, 1, 1), hardsigmoid (1/6, 0.5),
+        linear (1, 0) or clip (-inf, inf).
+    """
 
     name: str
     alpha: float

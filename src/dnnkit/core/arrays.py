@@ -24,7 +24,10 @@ _word_at = ctypes.c_size_t.from_address
 
 
 class Packed:
-    """An immutable snapshot of weights, from `dk.pack`. Each packed form is made once and kept with it."""
+    """An immutable snapshot of weights, from `dk.pack`. Each packed form is made once and kept with it.
+
+    It has the weights' `shape` and `dtype`. A pickled copy holds the snapshot alone.
+    """
 
     __slots__ = ("__weakref__", "_array", "_forms", "_signature", "outlier_bits")
 

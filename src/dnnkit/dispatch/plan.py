@@ -18,6 +18,10 @@ class Plan:
 
     It keeps none of them, it freezes the settings, and any number of threads may call it at once. Of scales and zero
     points it keeps a copy, which a call may replace by giving them as the function takes them.
+
+    algorithm, variant: the names of what was chosen.
+    workspace_bytes: what a call uses beside its arguments.
+    output_shape: that of the main result.
     """
 
     def __init__(
@@ -172,7 +176,10 @@ def _arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 
 
 def plan(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
-    """Check, choose and compile the call `function(*args, **kwargs)`, but run nothing."""
+    """Check, choose and compile the call `function(*args, **kwargs)`, but run nothing.
+
+    function: any primitive, such as `dk.conv`. Calling the `dk.Plan` gives what it would.
+    """
     primitive, named = _arguments(function, args, kwargs)
     return (
         CompositePlan(primitive, named) if isinstance(primitive, Composite) else Plan(primitive, *primitive.sort(named))

@@ -16,7 +16,7 @@ from dnnkit.onnx.running.devices import open_device
 
 
 class Backend(base.Backend):
-    """ONNX's test runner passes keywords of its own, which mean nothing here."""
+    """The `onnx.backend` interface as a class. ONNX's test runner passes keywords of its own, which are ignored."""
 
     @classmethod
     def prepare(cls, model: Any, device: str = "CPU", **ignored: Any) -> PreparedModel:
@@ -27,10 +27,15 @@ class Backend(base.Backend):
         return PreparedModel(graph, opened)
 
     @classmethod
+    def run_model(cls, model: Any, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[np.ndarray, ...]:
+        """Prepare a model and run it once."""
+        return cls.prepare(model, device).run(inputs)
+
+    @classmethod
     def run_node(
         cls, node: Any, inputs: Any, device: str = "CPU", outputs_info: Any = None, **keywords: Any
     ) -> tuple[np.ndarray, ...]:
-        """Of the opset `opset_version`, by default the newest."""
+        """Run one NodeProto on a list or a dict of arrays. Its opset is `opset_version`, by default the newest."""
         named = inputs if isinstance(inputs, Mapping) else dict(zip(filter(None, node.input), inputs))
         declared = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.asarray(array).dtype), None)
@@ -43,7 +48,7 @@ class Backend(base.Backend):
 
     @classmethod
     def is_compatible(cls, model: Any, device: str = "CPU", **ignored: Any) -> bool:
-        """Whether it is valid, and has only operators that are supported."""
+        """Whether the model is valid, and has only operators that are supported."""
         try:
             open_device(device), read(model)
         except Error:
@@ -52,6 +57,7 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Whether `device`, as `prepare` takes it, can be used in this process."""
         try:
             return bool(open_device(device))
         except Error:

@@ -21,7 +21,11 @@ MOST_KNOWN_ELEMENTS = 4096  # of an input whose values decide the steps, as a sh
 
 
 class PreparedModel(BackendRep):
-    """From `prepare`. Any number of threads may run it at once."""
+    """A model that is ready to run, from `prepare`. Any number of threads may run it at once.
+
+    inputs: the `name`, `dtype` and `shape` of each, in order.
+    outputs: their names.
+    """
 
     def __init__(self, graph: Graph, device: Host) -> None:
         self.inputs: tuple[Signature, ...] = tuple(graph.inputs)
@@ -34,7 +38,10 @@ class PreparedModel(BackendRep):
             self._compile_ahead()
 
     def run(self, inputs: Any) -> tuple[np.ndarray, ...]:
-        """Takes a dict by name, a list in the order of `self.inputs`, or one array. The result takes names too."""
+        """The outputs, as a tuple of new NumPy arrays that also takes their names.
+
+        inputs: a dict by name, a list in the order of the model's `inputs`, or one array.
+        """
         arrays = self._checked(inputs)
         return self._results(*self._program(arrays).run(arrays))
 

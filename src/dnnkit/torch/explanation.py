@@ -25,7 +25,7 @@ _UNSEEN = "it is called from code that accelerate cannot follow; torch.compile c
 
 
 class Explanation(str):
-    """A table, as text. Its `records` have a `module`, `operations`, `runs_on` and `reason` for each row."""
+    """The table of `explain`, as text. Each of its `records` has a `module`, `operations`, `runs_on` and `reason`."""
 
     records: tuple[Record, ...]
 

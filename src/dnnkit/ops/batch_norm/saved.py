@@ -48,7 +48,7 @@ class BatchNormSaved:
     """The statistics for `dk.batch_norm_backward`. Training gives one; build your own for statistics from elsewhere.
 
     It needs `variance`, which is biased, or `inv_std`, which is 1 / sqrt(variance + eps) and is used if both are given.
-    With `constant_statistics`, they do not count as functions of x.
+    With `constant_statistics`, they do not count as functions of x. Each argument is an attribute too.
     """
 
     def __init__(

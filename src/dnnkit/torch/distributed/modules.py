@@ -103,26 +103,38 @@ class SplitConv3d(_SplitConv, nn.Conv3d):
 
 
 class SplitMaxPool1d(_SplitMaxPool, nn.MaxPool1d):
+    """`nn.MaxPool1d` of a split signal."""
+
     _axes = 1
 
 
 class SplitMaxPool2d(_SplitMaxPool, nn.MaxPool2d):
+    """`nn.MaxPool2d` of a split image."""
+
     _axes = 2
 
 
 class SplitMaxPool3d(_SplitMaxPool, nn.MaxPool3d):
+    """`nn.MaxPool3d` of a split volume."""
+
     _axes = 3
 
 
 class SplitAvgPool1d(_SplitAvgPool, nn.AvgPool1d):
+    """`nn.AvgPool1d` of a split signal."""
+
     _axes = 1
 
 
 class SplitAvgPool2d(_SplitAvgPool, nn.AvgPool2d):
+    """`nn.AvgPool2d` of a split image."""
+
     _axes = 2
 
 
 class SplitAvgPool3d(_SplitAvgPool, nn.AvgPool3d):
+    """`nn.AvgPool3d` of a split volume."""
+
     _axes = 3
 
 

@@ -25,12 +25,12 @@ from dnnkit.torch.functional.products import product_shape
 def quantize(
     x: Tensor, scale: Any, zero_point: Any, dtype: Any, *, axis: int | None = None, algorithm: str = "auto"
 ) -> Tensor:
-    """`dk.quantize`."""
+    """`dk.quantize`, as an operator that can be traced. Its result never needs a gradient."""
     return _QUANTIZE.call([x], [scale, zero_point], dtype=dtype, axis=axis, algorithm=algorithm)
 
 
 def dequantize(q: Tensor, scale: Any, zero_point: Any, *, axis: int | None = None, algorithm: str = "auto") -> Tensor:
-    """`dk.dequantize`."""
+    """`dk.dequantize`, as an operator that can be traced. Its result never needs a gradient."""
     return _DEQUANTIZE.call([q], [scale, zero_point], axis=axis, algorithm=algorithm)
 
 
@@ -47,7 +47,7 @@ def integer_conv(
     accumulate: str = "int32",
     algorithm: str = "auto",
 ) -> Tensor:
-    """`dk.integer_conv`."""
+    """`dk.integer_conv`, as an operator that can be traced. Its result never needs a gradient."""
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups, "accumulate": accumulate}
     return _INTEGER_CONV.call([x, w], [x_zero_point, w_zero_point], **options, algorithm=algorithm)
 
@@ -75,7 +75,7 @@ def quantized_conv(
     accumulate: str = "int32",
     algorithm: str = "auto",
 ) -> Tensor:
-    """`dk.quantized_conv`."""
+    """`dk.quantized_conv`, as an operator that can be traced. Its result never needs a gradient."""
     return _QUANTIZED_CONV.call(
         [x, w, bias, residual],
         [x_scale, x_zero_point, w_scale, w_zero_point, y_scale, y_zero_point, residual_scale, residual_zero_point],
@@ -107,7 +107,7 @@ def quantized_matmul(
     w_scale: Any = None,
     w_zero_point: Any = None,
 ) -> Tensor:
-    """`dk.quantized_matmul`."""
+    """`dk.quantized_matmul`, as an operator that can be traced. Its result never needs a gradient."""
     of_operands = [a_scale, a_zero_point, b_scale, b_zero_point, x_scale, x_zero_point, w_scale, w_zero_point]
     return _QUANTIZED_MATMUL.call(
         [a, b, bias, residual],
