@@ -11,6 +11,7 @@ from triton.runtime import interpreter
 
 from dnnkit.backends.gpu import card, grid, launch, table
 from dnnkit.backends.gpu.arguments import Pointer, Scalar, map_leaves
+from dnnkit.backends.gpu.program import Program
 from dnnkit.core.arrays import describe, is_tensor, unpacked
 from dnnkit.core.spec import Device
 from dnnkit.dispatch import primitive
@@ -28,6 +29,7 @@ def install(monkeypatch):
     monkeypatch.setattr(stacked, "describe", _describe)
     monkeypatch.setattr(card, "_detect", lambda index: CARD)
     monkeypatch.setattr(launch, "CudaLauncher", Launcher)
+    monkeypatch.setattr(Program, "compile_ahead", lambda self, card: None)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 0, raising=False)
     monkeypatch.setattr(card.Card, "runs_ptx", False)
     monkeypatch.setattr(table, "_upload", lambda words, card: torch.from_numpy(words))

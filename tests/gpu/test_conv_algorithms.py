@@ -12,7 +12,7 @@ from dnnkit.core.arrays import to_numpy
 from tests import conv_gradient_cases
 from tests.conv_cases import BASE, CASES, random_cases
 from tests.conv_gradient_cases import GRADIENT_CASES
-from tests.gpu.device import DEVICE, HAS_CARD, Declined, calling, check_direction, place, tensor
+from tests.gpu.device import DEVICE, HAS_CARD, Declined, calling, check_direction, offers, place, tensor
 
 pytestmark = pytest.mark.gpu
 
@@ -44,8 +44,9 @@ def winograd_declines(direction, case):
     stride, dilation = (np.broadcast_to(case.options.get(name, 1), window.shape) for name in ("stride", "dilation"))
     if direction == "data":
         window, stride = -(-window // (stride // np.gcd(stride, dilation))), 1
-    points = math.prod(1 if taps == 1 else 4 if taps < 4 else 6 for taps in window)
-    return bool(np.any((stride > 1) & (window > 1))) or not 2 <= window.max() <= 5 or points > 64
+    points = math.prod(1 if taps == 1 else 4 if taps < 4 else 6 if taps < 6 else 8 for taps in window)
+    too_long = window.max() > 7 or np.sum(window > 5) > 1 or points > 64
+    return bool(np.any((stride > 1) & (window > 1))) or window.max() < 2 or too_long
 
 
 def check_or_decline(direction, case, algorithm):
@@ -126,6 +127,36 @@ def test_every_size_of_tile(direction, start, x, window, count):
         check_direction(direction, case, calling(start, count))
 
 
+@pytest.mark.parametrize(
+    ("direction", "window", "variant"),
+    [("forward", (5, 5), "F(4x4)"), ("data", (1, 7), "F(1x2)"), ("weights", (7, 1), "F(2x1)")],
+)
+def test_tiles_of_eight_points(direction, window, variant):
+    case = BASE.but(x=(4, 512, 13, 13), w=(64, 512, *window))
+    check_direction(direction, sized_for_here(case), calling(variant))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"stride": 2, "layout": "contiguous"},
+        {"stride": (1, 3), "dilation": (2, 1), "padding": [(2, -1), (0, 3)], "dtype": "float16"},
+        {"padding_mode": "reflect", "packed": True, "dtype": "float64"},
+        {"x": (5, 3, 4, 5, 6), "w": (8, 3, 2, 3, 3), "stride": 2},
+    ],
+    ids=str,
+)
+def test_data_gradient_through_columns(changes):
+    def in_pieces(function, *arrays, **options):
+        (whole,) = (each for _, each in offers(*arrays, function=function, **options) if each.variant == "columns")
+        with dk.config(workspace_limit=whole.workspace_bytes * 2 // 3):
+            return calling("columns")(function, *arrays, **options)
+
+    case = BASE.but(x=(5, 3, 11, 9), w=(8, 3, 4, 3)).but(**changes)
+    check_direction("data", case, in_pieces)
+    check_direction("data", case, calling("columns"))
+
+
 @each_direction
 @pytest.mark.parametrize("algorithm", ["gemm", "winograd", "fft"])
 @pytest.mark.parametrize("batch", [1, 5], ids=["rows", "images"])
@@ -172,7 +203,8 @@ def test_packed_weights_keep_a_form_for_each_use(algorithm):
     ("algorithm", "window", "options", "reason"),
     [
         ("winograd", (3, 3), {"stride": (1, 2)}, r"unit stride, got \(1, 2\)"),
-        ("winograd", (7, 1), {}, r"2 to 5 taps along its longest axis, got \(7, 1\)"),
+        ("winograd", (8, 1), {}, r"2 to 7 taps along its longest axis, got \(8, 1\)"),
+        ("winograd", (7, 6), {}, r"at most 5 taps along all axes but one, got \(7, 6\)"),
         ("winograd", (3, 5, 5), {}, r"at most 64 points.*\(3, 5, 5\)"),
         ("fft", (2, 2), {"dilation": 2**15, "padding": 2**14}, r"at most 268435456 cells, got \d+"),
     ],

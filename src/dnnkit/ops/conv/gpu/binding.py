@@ -36,6 +36,9 @@ def _run(variant: Variant, card: Card, packed: bool, *, call: str, debug: bool) 
         return _single_launch(launch.prepare(first.work, card, call=call, debug=debug), packed)
 
     prepare = functools.partial(steps.prepare, card=card, call=call, debug=debug)
+    for step in needed:
+        if isinstance(step.work, Program):
+            step.work.compile_ahead(card)
     making_form = [prepare(step) for step in needed if step.makes_form]
     queues = [prepare(step) for step in needed if not step.makes_form]
 

@@ -85,10 +85,10 @@ def _copied(
     for variant in solve(moved, recipe.settings) if images else ():
         recipe, copies, moved = begun()
         for slot in images.keys() & read:
-            recipe.add(_copy(images[slot].spec, copies[slot].spec, card), images[slot], copies[slot])
+            recipe.add(copy(images[slot].spec, copies[slot].spec, card), images[slot], copies[slot])
         recipe.add(variant, *moved)
         for slot in written:
-            recipe.add(_copy(copies[slot].spec, images[slot].spec, card), copies[slot], images[slot])
+            recipe.add(copy(copies[slot].spec, images[slot].spec, card), copies[slot], images[slot])
         found.append(recipe.variant(f"{variant.name} copied {name}"))
     return found
 
@@ -100,6 +100,6 @@ def _would_gain(image: Array | None) -> bool:
     return image.spec.shape[1] % vector == 0 and vector_length(image.spec) < vector
 
 
-def _copy(source: ArraySpec, target: ArraySpec, card: Card) -> Variant:
+def copy(source: ArraySpec, target: ArraySpec, card: Card) -> Variant:
     program = functools.partial(elementwise.program, card, elementwise.TILINGS[0], unchanged, None, (source,), target)
     return Variant.on((source, target), "copy", cost.pass_seconds(card, 2.3 * source.nbytes), program)

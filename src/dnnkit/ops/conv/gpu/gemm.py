@@ -23,12 +23,13 @@ from dnnkit.core.spec import channels_last_order, dense_strides
 from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.gpu import directions, filters, products
 from dnnkit.ops.conv.gpu.boxes import DEPTH
+from dnnkit.ops.conv.gpu.data_gradient import columns, phases
 from dnnkit.ops.conv.gpu.direct import why_not
 from dnnkit.ops.conv.gpu.layer import Layer, Phase, W, X, arrays_of, layer_arguments, read_forwards
 from dnnkit.ops.conv.gpu.pieces import in_pieces
 from dnnkit.ops.conv.gpu.variant import Recipe, Variant
 from dnnkit.ops.conv.gpu.weight_gradient.splits import merging
-from dnnkit.ops.conv.gradient_problems import plain_epilogue
+from dnnkit.ops.conv.gradient_problems import DataGradientProblem, plain_epilogue
 from dnnkit.ops.conv.problem import ConvProblem
 
 __all__ = ["candidates", "why_not"]
@@ -37,7 +38,11 @@ _NAME = "patches"
 
 
 def candidates(problem: directions.AnyDirection, settings: Settings) -> list[Candidate]:
-    return directions.candidates(problem, settings, forward=_forward, weights=_weights)
+    return directions.candidates(problem, settings, forward=_forward, weights=_weights, data=_data)
+
+
+def _data(problem: DataGradientProblem, card: Card, settings: Settings) -> list[Variant]:
+    return [*phases.variants(problem, card, settings, _forward), *columns.variants(problem, card, settings)]
 
 
 def _forward(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:

@@ -7,7 +7,6 @@ multiplied in full, so the products bound the speed of deep layers, and memory t
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 from dnnkit.backends.gpu.card import Card, card_of
@@ -23,11 +22,11 @@ from dnnkit.ops.conv.gpu.pieces import in_pieces
 from dnnkit.ops.conv.gpu.transforms import points
 from dnnkit.ops.conv.gpu.transforms.points import Tiles
 from dnnkit.ops.conv.gpu.transforms.toom_cook import matrices
-from dnnkit.ops.conv.gpu.variant import Recipe, Variant, Variants
+from dnnkit.ops.conv.gpu.variant import Recipe, Variant
 from dnnkit.ops.conv.gradient_problems import DataGradientProblem, plain_epilogue
 from dnnkit.ops.conv.problem import ConvProblem
 
-LONGEST_WINDOW = 5
+LONGEST_WINDOW = 7
 MOST_POINTS = 64  # that a thread's registers hold
 
 Spans = tuple[int, ...]  # the inputs of a tile along each axis, and so its points
@@ -44,26 +43,36 @@ def why_not(problem: directions.AnyDirection, settings: Settings) -> str | None:
         return f"needs unit stride, got {tuple(axis.stride for axis in axes)}"
     if not 2 <= max(window) <= LONGEST_WINDOW:
         return f"needs a window of 2 to {LONGEST_WINDOW} taps along its longest axis{each}, got {window}"
+    if sum(taps > 5 for taps in window) > 1:
+        return f"needs at most 5 taps along all axes but one{each}, got {window}"
     if not _choices(axes):
         return f"needs at most {MOST_POINTS} points for a tile, and a window of {window}{each} takes more"
     return card_of(problem.out.device).why_not()
 
 
 def candidates(problem: directions.AnyDirection, settings: Settings) -> list[Candidate]:
-    return directions.candidates(problem, settings, forward=_for_each_tile(_forward), weights=_for_each_tile(_weights))
+    in_full = replace(settings, tf32=False)
+    return directions.candidates(problem, in_full, forward=_forward_variants, weights=_weights_variants)
 
 
-def _for_each_tile(variant: Callable[[ConvProblem, Spans, Card, Settings], Variant]) -> Variants:
-    def variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
-        return [variant(problem, spans, card, replace(settings, tf32=False)) for spans in _choices(problem.axes)]
-
-    return variants
+def _forward_variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
+    choices = _choices(problem.axes, sums_in_float64=card.has_float64_tensor_cores)
+    return [_forward(problem, spans, card, settings) for spans in choices]
 
 
-def _choices(axes: tuple[Axis, ...]) -> list[Spans]:
-    """Small tiles, and large ones."""
-    found = {tuple(1 if a.window == 1 else span if a.window < span else 6 for a in axes) for span in (4, 6)}
-    return sorted(spans for spans in found if math.prod(spans) <= MOST_POINTS)
+def _weights_variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
+    return [_weights(problem, spans, card, settings) for spans in _choices(problem.axes)]
+
+
+def _choices(axes: tuple[Axis, ...], *, sums_in_float64: bool = False) -> list[Spans]:
+    """Small tiles, and large ones. Those of 3 taps stop at 6 points, since 8 save little and compile slowly."""
+
+    def small_and_large(window: int) -> tuple[int, int]:
+        return (1, 1) if window == 1 else (4, 6) if window <= 3 else (6, 8) if window <= 5 else (8, 8)
+
+    found = set(zip(*(small_and_large(axis.window) for axis in axes)))
+    # 8 points on two axes magnify the errors of the sums 20 times, which is too much for float32.
+    return sorted(s for s in found if math.prod(s) <= MOST_POINTS and (s.count(8) < 2 or sums_in_float64))
 
 
 def _name(problem: ConvProblem, spans: Spans) -> str:

@@ -50,10 +50,10 @@ def layer_arguments(problem: PatchProblem, card: Card) -> dict[str, Any]:
     patches, expands = problem.patches, isinstance(problem, Im2colProblem)
     extents = [axis.output if expands else axis.size for axis in patches.axes]
     pixels, channels = patches.batch * math.prod(extents), patches.group_channels
-    spans = [spec.span[1] - spec.span[0] for spec in (problem.image, problem.columns)]
+    spans = [(spec.span[1] - spec.span[0]) // spec.dtype.size for spec in (problem.image, problem.columns)]
     reaches = [axis.size + abs(axis.before) + abs(axis.after) + axis.stride + axis.extent for axis in patches.axes]
     squares = [axis.stride * axis.dilation for axis in patches.axes] + [axis.stride**2 for axis in patches.axes]
-    counts = [pixels, patches.channels * patches.taps, *(span // problem.dtype.size for span in spans)]
+    counts = [pixels, patches.channels * patches.taps, *spans]
     grid = grid_for(card, [*counts, *reaches, *squares])
 
     def view(slot: int, spec: ArraySpec, strides: tuple[int, ...], interleaved: bool) -> tuple[View, Scalar]:

@@ -13,7 +13,7 @@ from numpy.polynomial.polynomial import polyfromroots
 Matrix = tuple[tuple[float, ...], ...]
 
 # For each span, which is the number of inputs in a tile. 5/8 and 3/2 lose far fewer digits than the usual 1 and 2.
-_POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
+_POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5), 8: (0, 0.5, -0.5, 1, -1, 2, -2)}
 
 
 class Matrices(NamedTuple):
