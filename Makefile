@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 # pip is told to compile nothing, so Python must keep the bytecode of what the tests import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint bench
+.PHONY: run test lint installs bench
 
 run: $(VENV)/installed
 	$(BIN)/dnnkit profile resnet50
@@ -19,6 +19,10 @@ lint: $(VENV)/installed-for-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Several minutes, and a fresh environment for each. CHECKS names some of those in the script.
+installs:
+	$(PYTHON) -m tests.installs.check $(CHECKS)
 
 # Hours in all. SECTIONS names some of those in the script.
 bench: $(VENV)/installed-with-peers

@@ -160,6 +160,13 @@ def test_commands_that_only_tell(dnnkit, line, shown):
     assert shown in run.out
 
 
+@pytest.mark.parametrize("command", ["profile", "tune"])
+def test_a_bare_command_lists_only_what_it_takes(dnnkit, command):
+    listed = dnnkit(command).err.rpartition(": ")[2].strip().split(", ")
+
+    assert {"conv", "resnet50"} < set(listed) and "None" not in listed
+
+
 def test_it_runs_as_a_module_without_any_peer_installed():
     hide_peers = "import sys; sys.modules.update(dict.fromkeys(['torch', 'onnx', 'onnxruntime', 'openvino']))"
     program = f"{hide_peers}; import runpy; runpy.run_module('dnnkit', run_name='__main__')"

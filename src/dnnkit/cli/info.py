@@ -27,9 +27,9 @@ def _facts() -> Iterator[tuple[str, str]]:
 
     yield "dnnkit", dnnkit.__version__
     yield "python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
-    for package in ("numpy", "llvmlite", "triton"):
+    for package in ("numpy", "llvmlite", "triton", "onnx"):
         yield package, _version(package) if importlib.util.find_spec(package) else "not installed"
-    for name in dict.fromkeys(library.packages[0] for library in peers.LIBRARIES.values()):
+    for name in dict.fromkeys(library.packages[0] for peer, library in peers.LIBRARIES.items() if peer != "numpy"):
         yield name, f"missing; {remedy}" if (remedy := peers.why_missing(name)) else _version(name)
     yield "code cache", str(code_cache.folder())
     yield "tuning store", location.path()

@@ -25,8 +25,8 @@ def layer_app(name: str, summary: str, run: Run, options: type | None = None) ->
     @app.callback(invoke_without_command=True, help=summary)
     def without_subcommand(context: typer.Context) -> None:
         if context.invoked_subcommand is None:
-            names = ", ".join(str(command.name) for command in app.registered_commands)
-            context.fail(f"{name} needs a primitive or a suite: {names}")
+            names = ", ".join(command.name for command in app.registered_commands if command.name)
+            context.fail(f"{name} needs a file, a primitive or a suite: {names}")
 
     for make_layers in (*primitive_commands.COMMANDS, *recipe_commands.COMMANDS, *rnn_commands.COMMANDS):
         app.command(make_layers.__name__, rich_help_panel="Primitives")(_command(make_layers, run, options))

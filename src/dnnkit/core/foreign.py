@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dnnkit.core import extras
 from dnnkit.core.arrays import is_native, is_tensor, to_numpy
 from dnnkit.core.errors import InvalidArgument
 
@@ -29,6 +30,8 @@ def adopt(name: str, array: Any) -> Any:
         raise InvalidArgument(f"out is an immutable {type(array).__module__} array; leave it out and use the result")
     try:
         if array.__dlpack_device__()[0] not in _DLPACK_HOST:
+            if not sys.modules.get("torch") and (absence := extras.why_missing("gpu")):
+                raise ImportError(absence)
             import torch
 
             if any(stride < 0 for stride in getattr(array, "strides", ())):  # which no PyTorch tensor can have

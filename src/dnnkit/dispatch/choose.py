@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from dnnkit.core import extras
 from dnnkit.core.errors import Unsupported
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Algorithm, Candidate, Problem
@@ -22,6 +23,8 @@ def survey(
     Raises Unsupported if there is no candidate.
     """
     device, limit = problem.out.device, settings.workspace_limit
+    if device.kind == "gpu" and (absence := extras.why_missing("gpu")):
+        raise Unsupported(absence)
     present = [algorithm for algorithm in algorithms if algorithm.device == device.kind]
     asked = [algorithm for algorithm in present if name in ("auto", algorithm.name)]
     if not asked:

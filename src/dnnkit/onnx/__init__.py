@@ -1,9 +1,9 @@
 """ONNX models on dnnkit's kernels. The module itself is a backend in the sense of `onnx.backend`."""
 
-from importlib.util import find_spec
+from dnnkit.core import extras
 
-if not find_spec("onnx"):
-    raise ImportError("ONNX models need the package onnx; install it with: pip install 'dnnkit[onnx]'", name="onnx")
+if _absence := extras.why_missing("onnx"):
+    raise ModuleNotFoundError(_absence, name="onnx")
 
 from dnnkit.onnx.backend import Backend
 from dnnkit.onnx.model import PreparedModel

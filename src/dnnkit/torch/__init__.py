@@ -4,6 +4,11 @@ import importlib
 from importlib import metadata
 from typing import Any
 
+from dnnkit.core import extras
+
+if _absence := extras.why_missing("torch"):
+    raise ModuleNotFoundError(_absence, name="torch")
+
 from dnnkit.torch import functional
 from dnnkit.torch.acceleration import accelerate, restore
 from dnnkit.torch.explanation import Explanation, explain

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import dnnkit as dk
+from dnnkit.core import extras
 from dnnkit.core.arrays import aligned_bytes, assign, to_numpy
 from dnnkit.core.dtypes import ARRAY_DTYPES
 from dnnkit.core.errors import InvalidArgument
@@ -78,11 +79,10 @@ def open_device(name: Any) -> Host:
         raise InvalidArgument(f"device must be CPU, CUDA or CUDA:N, got {name!r}")
     if not match[1]:
         return Host()
-    try:
-        import torch
-        import triton  # noqa: F401
-    except ImportError as error:
-        raise InvalidArgument(f"a GPU needs {error.name}; install it with: pip install 'dnnkit[gpu]'") from error
+    if absence := extras.why_missing("gpu"):
+        raise InvalidArgument(absence)
+    import torch
+
     if (index := int(match[2] or 0)) >= torch.cuda.device_count():
         raise InvalidArgument(f"there is no device {name}: PyTorch sees {torch.cuda.device_count()} GPUs")
     return Card(f"cuda:{index}")

@@ -5,7 +5,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from dnnkit.core import extras
 from dnnkit.core.dtypes import DType
+from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import ArraySpec, Device
 
 Call = Callable[[], object]
@@ -50,6 +52,8 @@ class Bench(Protocol):
 def open_bench(device: Device) -> Bench:
     """The bench for `device` under the current settings."""
     if device.kind == "gpu":
+        if absence := extras.why_missing("gpu"):
+            raise InvalidArgument(absence)
         from dnnkit.profiler.benches.gpu import GpuBench
 
         return GpuBench(device)

@@ -3,20 +3,15 @@
 from typing import Any
 
 import numpy as np
+import torch
 
+from dnnkit.backends.gpu import ceilings, timing
 from dnnkit.core import settings
 from dnnkit.core.arrays import assign
 from dnnkit.core.dtypes import FLOAT16, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import ArraySpec, Device, dense_strides
 from dnnkit.profiler.benches import Call
-
-try:
-    import torch
-
-    from dnnkit.backends.gpu import ceilings, timing
-except ImportError as error:
-    raise InvalidArgument(f"a GPU needs {error.name}; install it with: pip install 'dnnkit[gpu]'") from error
 
 
 class GpuBench:

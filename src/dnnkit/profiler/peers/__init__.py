@@ -84,8 +84,8 @@ def having(primitive: str, device: Device) -> list[str]:
 
 
 def why_missing(name: str) -> str | None:
-    missing = [package for package in LIBRARIES[name].packages if importlib.util.find_spec(package) is None]
-    return f"install it with: pip install {' '.join(missing)}" if missing else None
+    missing = " ".join(package for package in LIBRARIES[name].packages if importlib.util.find_spec(package) is None)
+    return f"it is in the extra dnnkit[peers], or install it alone with: pip install {missing}" if missing else None
 
 
 def load(name: str, primitive: str, device: Device) -> Peer:
