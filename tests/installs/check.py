@@ -80,7 +80,7 @@ class Environment:
 
     def run(self, program, *arguments, status=0):
         """All that it printed."""
-        variables = {"PATH": self.bin, "HOME": self.folder}
+        variables = {"PATH": str(self.bin), "HOME": str(self.folder)}
         done = subprocess.run([program, *arguments], cwd=self.folder, env=variables, capture_output=True, text=True)
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout + done.stderr
