@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 # pip is told to compile nothing, so Python must keep the bytecode of what the tests import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint installs bench
+.PHONY: run test lint installs soak sanitize bench
 
 run: $(VENV)/installed
 	$(BIN)/dnnkit profile resnet50
@@ -23,6 +23,14 @@ lint: $(VENV)/installed-for-tests
 # Several minutes, and a fresh environment for each. CHECKS names some of those in the script.
 installs:
 	$(PYTHON) -m tests.installs.check $(CHECKS)
+
+# Half an hour of one core. OPTIONS are those of `python -m tests.soak --help`.
+soak: $(VENV)/installed-for-tests
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.soak $(OPTIONS)
+
+# Needs an NVIDIA card and compute-sanitizer. TESTS names others than those that launch every kernel once.
+sanitize: $(VENV)/installed-for-tests
+	PYTHON=$(BIN)/python tests/gpu/sanitize.sh $(TESTS)
 
 # Hours in all. SECTIONS names some of those in the script.
 bench: $(VENV)/installed-with-peers

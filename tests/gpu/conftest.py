@@ -14,13 +14,18 @@ else:
         os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it as each kernel is defined.
 
 
-@pytest.fixture(autouse=True)
-def _gpu(monkeypatch):
-    from dnnkit.dispatch.primitive import PRIMITIVES
+def use_a_gpu(monkeypatch):
     from tests.gpu import device, interpreter
 
     if not device.HAS_CARD:
         interpreter.install(monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def _gpu(monkeypatch):
+    from dnnkit.dispatch.primitive import PRIMITIVES
+
+    use_a_gpu(monkeypatch)
     for primitive in PRIMITIVES.values():
         primitive.forget_plans()
     yield

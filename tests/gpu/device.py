@@ -1,6 +1,7 @@
 """Putting test arrays on the GPU, and running a chosen kernel on them."""
 
 import functools
+import os
 from unittest import mock
 
 import numpy as np
@@ -19,7 +20,8 @@ DEVICE = "cuda" if HAS_CARD else "cpu"
 
 needs_card = pytest.mark.skipif(not HAS_CARD, reason="needs a card")
 
-_MARGIN = 64  # elements of NaN on each side of an array on a card, where there are no guard pages
+# Elements of NaN on each side of an array on a card, where there are no guard pages. `make sanitize` needs exact bounds.
+_MARGIN = 0 if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING") else 64
 
 
 def place(values, layout):

@@ -1,0 +1,95 @@
+"""One run of one kernel on watched memory, checked against the reference."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dnnkit.core.arrays import Packed, addresses, to_numpy
+from dnnkit.core.spec import ArraySpec
+from dnnkit.dispatch import data
+from dnnkit.dispatch.algorithm import OpenKernel
+from dnnkit.dispatch.verify import tolerance_of
+from tests.soak.placing import Placed
+
+FEW = 64  # results, which may all cancel to far less than their terms
+WORST = 4  # tolerances of the largest result that any one may be off by, since a norm would hide it among many
+
+
+class Trial:
+    def __init__(self, call, seed):
+        self.call, random = call, np.random.default_rng(seed)
+        primitive, problem, subject = call.primitive, call.problem, call.subject
+        self._parameters = None
+        if primitive.parameters:
+            self._parameters = problem.parameters(**dict(zip(primitive.parameters, subject.values)))
+        # A result may have the name of an input, so the two are kept apart.
+        given, results = subject.operands[: len(call.given) - 1], subject.operands[len(call.given) - 1 :]
+        self._inputs, self._results = (
+            {name: Placed(spec, at_end=random.random() < 0.7) for name, spec in each if spec}
+            for each in (given, results)
+        )
+        for name, placed in self._inputs.items():
+            placed.write(drawn(call, name, placed.spec, random))
+        self._results |= {name: self._inputs[name] for name in primitive.updated if name in self._inputs}
+        if call.in_place:
+            self._results["out"] = self._inputs[call.in_place]
+        elif getattr(getattr(problem, "epilogue", None), "beta", 0):
+            self._results["out"].write(drawn(call, "out", problem.out, random))
+
+        self._arrays = [spec and _argument(self._inputs[name]) for name, spec in given]
+        self._arrays += [self._results[name].array for name, _ in results]
+        primitive.complete(problem, completed := list(self._arrays), subject.values)
+        for (name, _), array, own in zip(given, completed, self._arrays):
+            if array is not own:
+                self._inputs[name].write(to_numpy(array))
+
+        self._old = {name: placed.read() for name, placed in self._inputs.items()}
+        old = [*(self._old.get(name) for name, _ in given), call.given["out"] and self._results["out"].read()]
+        expectation = primitive.expect(problem, old, self._parameters, 1)
+        self._expectations = {"out": expectation, **expectation.others}
+
+    def fault_of(self, candidate):
+        """What that candidate does wrong, or None. A stray access ends the process."""
+        kernel = self.call.primitive.build(self.call.problem, candidate)
+        run = kernel.bind(self._parameters) if isinstance(kernel, OpenKernel) else kernel.run
+        run(tuple(self._arrays), addresses(self._arrays))
+
+        for name, placed in (*self._inputs.items(), *self._results.items()):
+            if not placed.has_clean_gaps():
+                return f"something was written between the elements of {name}"
+        for name, placed in self._inputs.items():
+            if placed not in self._results.values() and placed.read().tobytes() != self._old[name].tobytes():
+                return f"the input {name} was changed"
+        for name, expectation in self._expectations.items():
+            placed = self._results[name]
+            tolerance = tolerance_of(expectation, placed.spec, self.call.subject.settings)
+            if fault := fault_in(placed.read(), expectation, tolerance):
+                return f"in {name}, {fault}"
+        return None
+
+
+def _argument(placed):
+    return Packed(placed.array, placed.spec.outlier_bits) if placed.spec.packed else placed.array
+
+
+def drawn(call, name, spec, random):
+    """Values for that array. The first is scaled so that sums deviate by about 1, as in a search."""
+    problem, dense = call.problem, ArraySpec.dense(spec.shape, tuple(range(len(spec.shape))), spec.dtype)
+    terms = problem.operations / 2 / max(problem.out.size, 1) if name == next(iter(call.given)) else 1
+    values = data.typical(dense, random) if spec.dtype.is_integer else data.normal(dense, random, max(terms, 1) ** -0.5)
+    if name in call.primitive.positive:
+        values[...] = 0.5 + np.abs(values)
+    call.primitive.temper(problem, name, values, random)
+    return values
+
+
+def fault_in(result, expectation, tolerance):
+    expected = np.asarray(expectation.values, np.float64)
+    floor = max(expectation.least_norm, float(np.count_nonzero(expected) < FEW))
+    if fault := replace(expectation, least_norm=floor).judge(result, tolerance).fault:
+        return fault
+    errors = np.abs(result[expectation.index].astype(np.float64) - expected)
+    largest = max(np.abs(expected).max(initial=0), floor, np.finfo(np.float16).tiny)
+    if result.dtype.kind not in "iub" and errors.max(initial=0) > WORST * tolerance * largest:
+        return f"one value is off by {errors.max():.1e}, where the largest is {largest:.1e}"
+    return None
