@@ -20,7 +20,7 @@ DEVICE = "cuda" if HAS_CARD else "cpu"
 
 needs_card = pytest.mark.skipif(not HAS_CARD, reason="needs a card")
 
-# Elements of NaN on each side of an array on a card, where there are no guard pages. `make sanitize` needs exact bounds.
+# Elements of NaN on each side of an array on a card, which has no guard pages. `make sanitize` needs exact bounds.
 _MARGIN = 0 if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING") else 64
 
 
