@@ -143,7 +143,8 @@ def _seconds(problem: ConvProblem, card: Card, tile: _Tile, splits: int = 1) -> 
     size, (x_vector, w_vector) = problem.dtype.size, _vector_lengths(problem)
     cache_ns = size / cost.CACHE_BYTES_PER_NS
     input_ns = max(cache_ns, (0.07 if problem.group_inputs % tile.depth == 0 else 0.2) / x_vector)
-    weight_ns = max(cache_ns, 0.2 / w_vector)
+    is_scattered = min(problem.w.steps[:2]) > 1 and problem.group_inputs >= tile.depth  # Each lane reads a sector.
+    weight_ns = max(cache_ns, 0.9 if is_scattered else 0.2 / w_vector)
     fetch_ns = tile.depth * (tile.pixels * input_ns + tile.filters * weight_ns)
     multiply_ns = 2 * tile.pixels * tile.filters * tile.depth / tile.unit.operations_per_ns
     steps = ceil_div(_steps(problem, tile), splits)

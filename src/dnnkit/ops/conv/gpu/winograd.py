@@ -61,7 +61,9 @@ def _forward_variants(problem: ConvProblem, card: Card, settings: Settings) -> l
 
 
 def _weights_variants(problem: ConvProblem, card: Card, settings: Settings) -> list[Variant]:
-    return [_weights(problem, spans, card, settings) for spans in _choices(problem.axes)]
+    fills_tensor_cores = min(problem.group_inputs, problem.group_outputs) >= 16
+    choices = _choices(problem.axes, sums_in_float64=card.has_float64_tensor_cores and fills_tensor_cores)
+    return [_weights(problem, spans, card, settings) for spans in choices]
 
 
 def _choices(axes: tuple[Axis, ...], *, sums_in_float64: bool = False) -> list[Spans]:

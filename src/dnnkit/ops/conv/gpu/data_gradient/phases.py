@@ -115,8 +115,9 @@ def _filling(problem: DataGradientProblem, card: Card, share: float) -> Variant:
         }
         return Program(kernel=_fill, arguments=arguments, count=count, warps=4)
 
-    specs = None, None, problem.bias, None, problem.out
-    return Variant.on(specs, "fill", cost.pass_seconds(card, share * problem.out.nbytes), program)
+    # A planar image is stored a cell at a time, which takes as long as 12 bytes would.
+    moved = share * problem.out.nbytes if problem.out.is_unit_stride(1) else 12 * problem.out.size
+    return Variant.on((None, None, problem.bias, None, problem.out), "fill", cost.pass_seconds(card, moved), program)
 
 
 @triton.jit

@@ -87,7 +87,8 @@ def _tiles(problem: ConvProblem, tile: _Tile) -> int:
 
 def _seconds(problem: ConvProblem, card: Card, tile: _Tile, steps: int, splits: int) -> float:
     area = tile.filters * tile.columns
-    step_ns = max(area / 50, 0.83 * (tile.filters + tile.columns) + area / 160)  # tensor cores, shared memory
+    edges = tile.filters + tile.columns
+    step_ns = max(area / 50, 0.83 * edges + area / 160, 1.55 * edges)  # tensor cores, shared memory, L2 cache
     if _strips(problem) == problem.taps > 1:
         # Strips that overlap in memory arrive no faster than this. A bundle's rows are only parts of the pixels.
         step_ns = max(step_ns, 2.3 * tile.columns + 35 if problem.groups > 1 else 2.55 * tile.columns - 18)
