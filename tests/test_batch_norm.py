@@ -233,6 +233,16 @@ def test_the_manuals_code_runs():
     assert_allclose(names["dx"], dk.batch_norm_backward(names["dy"], names["x"])[0][:3], atol=1e-5)
 
 
+def test_results_with_several_parts_are_named():
+    x = draw(FUSED)["x"]
+    forward, statistics = dk.batch_norm_training(x), dk.batch_norm_statistics(x)
+
+    assert forward._fields == ("y", "saved")
+    assert statistics._fields == dk.merge_statistics([statistics])._fields == ("mean", "variance", "count")
+    assert dk.batch_norm_backward(x, x, None, forward.saved)._fields == ("dx", "dscale", "dshift", "dresidual")
+    assert dk.batch_norm_backward_sums(x, x, forward.saved)._fields == ("dscale", "dshift")
+
+
 def test_plans():
     values = draw(FUSED)
     dy, x, scale, residual = (values[name] for name in ("dy", "x", "scale", "residual"))

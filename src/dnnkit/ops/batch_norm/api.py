@@ -11,6 +11,7 @@ from dnnkit.dispatch.algorithm import Algorithm
 from dnnkit.dispatch.composite import Composite, Outcome
 from dnnkit.ops.batch_norm import parsing, reference, sampling
 from dnnkit.ops.batch_norm.problem import DEFAULT_EPS, DEFAULT_MOMENTUM
+from dnnkit.ops.batch_norm.results import Gradients, Normalized, Statistics, Sums
 from dnnkit.ops.batch_norm.saved import BatchNormSaved, flattened
 
 Axes = int | Sequence[int] | None
@@ -60,8 +61,8 @@ def batch_norm_training(
     statistics: Any = None,
     algorithm: str = "auto",
     out: Any = None,
-) -> tuple[Any, BatchNormSaved]:
-    """The result of `dk.batch_norm`, and what `dk.batch_norm_backward` needs.
+) -> Normalized:
+    """Gives (y, saved): the result of `dk.batch_norm`, and what `dk.batch_norm_backward` needs.
 
     mean, variance: if given, they are constants in backward.
     running_mean, running_variance: each becomes (1 - momentum) * itself + momentum * the batch's, in place.
@@ -83,7 +84,7 @@ def batch_norm_backward(
     parameter_gradients: bool = True,
     algorithm: str = "auto",
     out: Any = None,
-) -> tuple[Any, Any, Any, Any]:
+) -> Gradients:
     """The gradients (dx, dscale, dshift, dresidual). The last is None unless the forward call had a residual.
 
     dy: of the type of `x`, or float32 beside a 16-bit `x`. dx and dresidual have its type and layout.
@@ -95,16 +96,14 @@ def batch_norm_backward(
     return BACKWARD.invoke(locals())
 
 
-def batch_norm_statistics(
-    x: Any, *, axes: Axes = None, algorithm: str = "auto", out: Any = None
-) -> tuple[Any, Any, int]:
-    """The mean, the biased variance, and the number of elements behind each. `out` receives the mean."""
+def batch_norm_statistics(x: Any, *, axes: Axes = None, algorithm: str = "auto", out: Any = None) -> Statistics:
+    """The (mean, variance, count) over the reduced axes. The variance is biased, and `out` receives the mean."""
     return STATISTICS.invoke(locals())
 
 
 def batch_norm_backward_sums(
     dy: Any, x: Any, saved: BatchNormSaved, *, algorithm: str = "auto", out: Any = None
-) -> tuple[Any, Any]:
+) -> Sums:
     """This process's part of (dscale, dshift). `out` receives dscale."""
     return SUMS.invoke(locals())
 
@@ -133,10 +132,10 @@ def _flatten_backward(arguments: dict[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _gradients(outcome: Outcome, flat: dict[str, Any]) -> tuple[Any, ...]:
+def _gradients(outcome: Outcome, flat: dict[str, Any]) -> Gradients:
     results = outcome.results
-    sums = flat["sums"] if flat["sums"] and flat["parameter_gradients"] else map(results.get, parsing.SUMS)
-    return results["out"], *sums, results.get("dresidual")
+    dscale, dshift = flat["sums"] if flat["sums"] and flat["parameter_gradients"] else map(results.get, parsing.SUMS)
+    return Gradients(results["out"], dscale, dshift, results.get("dresidual"))
 
 
 _SAVED = tuple(f"saved.{name}" for name in (*parsing.STATISTICS, "mask", "shift", "residual"))
@@ -173,7 +172,7 @@ TRAINING = _primitive(
     bundles=("statistics",),
     flatten=_flatten_training,
     parse=parsing.training,
-    assemble=lambda outcome, flat: (outcome.results["out"], BatchNormSaved._after(outcome, flat)),
+    assemble=lambda outcome, flat: Normalized(outcome.results["out"], BatchNormSaved._after(outcome, flat)),
 )
 BACKWARD = _primitive(
     function=batch_norm_backward,
@@ -193,7 +192,9 @@ STATISTICS = _primitive(
     parameters=("count",),
     may_be_out=(),
     parse=parsing.statistics,
-    assemble=lambda outcome, flat: (outcome.results["out"], outcome.results["variance"], outcome.problem.count),
+    assemble=lambda outcome, flat: Statistics(
+        outcome.results["out"], outcome.results["variance"], outcome.problem.count
+    ),
 )
 SUMS = _primitive(
     function=batch_norm_backward_sums,
@@ -204,5 +205,5 @@ SUMS = _primitive(
     bundles=("saved",),
     flatten=lambda arguments: arguments | flattened(arguments["saved"]),
     parse=parsing.backward_sums,
-    assemble=lambda outcome, flat: (outcome.results["out"], outcome.results["dshift"]),
+    assemble=lambda outcome, flat: Sums(outcome.results["out"], outcome.results["dshift"]),
 )

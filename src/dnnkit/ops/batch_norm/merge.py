@@ -11,9 +11,10 @@ from dnnkit.core.arrays import describe, is_tensor
 from dnnkit.core.dtypes import DTYPES, FLOAT64, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import check_type
+from dnnkit.ops.batch_norm.results import Statistics
 
 
-def merge_statistics(parts: Iterable[tuple[Any, Any, int]]) -> tuple[Any, Any, int]:
+def merge_statistics(parts: Iterable[tuple[Any, Any, int]]) -> Statistics:
     """The (mean, variance, count) of a whole batch, from those that `dk.batch_norm_statistics` gave for its parts.
 
     The parts are merged in their order, in float64, so processes that list them alike get the same bits.
@@ -56,7 +57,7 @@ def merge_statistics(parts: Iterable[tuple[Any, Any, int]]) -> tuple[Any, Any, i
             variance = sum((spread + (own - mean) ** 2) * (count / total) for own, spread, count in filled)
     mean, variance = (_as(each, first.dtype.accumulator) for each in (mean, variance))
     foreign.finish_with(given[0][:1], mean)
-    return foreign.hand_back(mean, given[0][0]), foreign.hand_back(variance, given[0][0]), total
+    return Statistics(foreign.hand_back(mean, given[0][0]), foreign.hand_back(variance, given[0][0]), total)
 
 
 def _as(array: Any, dtype: DType) -> Any:

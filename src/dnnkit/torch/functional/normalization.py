@@ -178,7 +178,7 @@ class _Backward(Operator):
         arrays = dict(zip(_SAVED, kept))
         saved = dk.BatchNormSaved._restored(arrays, _record(**record), eps)
         if of_x or record["of_residual"]:
-            return dk.batch_norm_backward(dy, x, arrays["saved.scale"], saved, parameter_gradients=of_parameters)
+            return tuple(dk.batch_norm_backward(dy, x, arrays["saved.scale"], saved, parameter_gradients=of_parameters))
         return None, *dk.batch_norm_backward_sums(dy, x, saved), None
 
     def predict(self, dy: Tensor, x: Tensor, mean: Tensor, *kept: Any, **options: Any) -> tuple[Any, ...]:
