@@ -52,13 +52,13 @@ assert passed == {"torch", "onnxruntime", "openvino"}, passed
 }
 
 # Those that lean most on each dependency.
-TESTS = {
-    "numpy, llvmlite and ml_dtypes": ["test_interface.py", "cpu/test_targets.py", "cpu/test_numbers.py"],
-    "typer and rich": ["profiler/test_command_line.py", "profiler/test_reports.py"],
-    "onnx": ["onnx_models/test_graphs.py", "onnx_models/test_refusals.py"],
-    "the peers": ["profiler/test_peers.py"],
-    "triton": ["gpu/test_compile.py::test_every_kernel_compiles[sm_90]"],
-}
+TESTS = [
+    *("test_interface.py", "cpu/test_targets.py", "cpu/test_numbers.py"),  # NumPy, llvmlite and ml_dtypes
+    *("profiler/test_command_line.py", "profiler/test_reports.py"),  # Typer and Rich
+    *("onnx_models/test_graphs.py", "onnx_models/test_refusals.py"),
+    "profiler/test_peers.py",
+    "gpu/test_compile.py::test_a_kernel_of_each_kind_compiles_for_sm_80",
+]
 
 
 class Environment:
@@ -80,7 +80,7 @@ class Environment:
 
     def run(self, program, *arguments, status=0):
         """All that it printed."""
-        variables = {"PATH": str(self.bin), "HOME": str(self.folder)}
+        variables = {"PATH": str(self.bin), "HOME": str(self.folder), "OMP_NUM_THREADS": "1"}
         done = subprocess.run([program, *arguments], cwd=self.folder, env=variables, capture_output=True, text=True)
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout + done.stderr
@@ -96,11 +96,9 @@ class Environment:
     def test(self, pins):
         self.install_wheel("gpu", "onnx", "peers", pins=pins)
         self.install("pytest", "hypothesis", pins=pins)
-        print(self.run("dnnkit", "info"))
-        for subject, tests in TESTS.items():
-            paths = [f"{ROOT}/tests/{test}" for test in tests]
-            printed = self.run("pytest", "-q", "-p", "no:cacheprovider", "-o", f"pythonpath={ROOT}", *paths)
-            print(f"{subject}: {printed.splitlines()[-1]}", flush=True)
+        print(self.run("dnnkit", "info"), flush=True)
+        options = "-q", "--tb=short", "-p", "no:cacheprovider", "-o", f"pythonpath={ROOT}"  # which leaves out src
+        print(self.run("pytest", *options, *(f"{ROOT}/tests/{test}" for test in TESTS)).splitlines()[-1])
 
 
 def wheel(environment):
