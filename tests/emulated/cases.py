@@ -6,9 +6,21 @@ import numpy as np
 
 import dnnkit as dk
 from dnnkit.backends.cpu import targets
-from tests import batch_norm_cases, im2col_cases, layer_cases, matmul_cases, quantized_cases, rnn_cases
+from dnnkit.dispatch.primitive import PRIMITIVES
+from dnnkit.ops.arithmetic.api import arithmetic
+from dnnkit.ops.arithmetic.quantized import quantized_add
+from dnnkit.ops.copy.api import copy
+from dnnkit.ops.resample.api import resample
+from tests import batch_norm_cases, im2col_cases, layer_cases, matmul_cases, quantize_cases, quantized_cases, rnn_cases
 from tests.conv_cases import BASE, CASES, check
-from tests.conv_gradient_cases import GRADIENT_CASES, check_bias, check_data, check_weights
+from tests.conv_gradient_cases import GRADIENT_CASES, check_bias, check_data, check_transposed, check_weights
+
+
+def check_call(function, *arguments, **options):
+    found, expected = (function(*arguments, **options, algorithm=name) for name in ("auto", "reference"))
+    for pair in zip(found, expected) if isinstance(found, tuple) else [(found, expected)]:
+        np.testing.assert_allclose(*pair, rtol=2e-5, atol=1e-6)
+
 
 print(platform.machine())
 if platform.machine() == "aarch64":
@@ -40,6 +52,28 @@ with dk.config(threads=3):
     for name in ("odd_float16", "one_row_by_transposed"):
         matmul_cases.check(matmul_cases.CASES[name])
     rnn_cases.check(rnn_cases.CASES["gru_bfloat16"])
+
+    for direction in ("forward", "data", "weights"):
+        check_transposed(GRADIENT_CASES["groups_of_4_strided"], direction=direction, algorithm="direct")
+    layer_cases.check(layer_cases.ACTIVATE)
+    layer_cases.check(layer_cases.SOFTMAX.but(function="log_softmax"))
+    for name in ("max_global", "avg_global"):
+        layer_cases.check(layer_cases.POOLS[name])
+    quantize_cases.check(quantize_cases.Case(quantize_cases.IMAGES, axis=1))
+
+    random = np.random.default_rng(0)
+    x, codes = random.standard_normal((3, 5, 7), np.float32), random.integers(0, 256, (9, 9), np.uint8)
+    scaling = {"a_scale": 0.02, "a_zero_point": 120, "b_scale": 0.03, "b_zero_point": 128, "y_zero_point": 128}
+    check_call(dk.batch_norm_statistics, x)
+    check_call(dk.batch_norm_backward_sums, x * x, x, dk.BatchNormSaved(x[0, :, 0], x[1, :, 0] ** 2))
+    check_call(dk.quantized_matmul, codes, codes, **scaling, y_scale=0.3)
+    check_call(quantized_add, codes, codes[::-1], **scaling, y_scale=0.05)
+    check_call(arithmetic, x, x[0], "divide")
+    check_call(copy, x, dtype="float16")
+    check_call(resample, x, np.array([[0, 1], [4, 2]]), x[0, :2, :2], axis=1)
+
+for primitive in PRIMITIVES.values():
+    assert {runner.algorithm for runner in primitive.runners.values()} - {"reference"}, primitive.function
 
 x, w = np.ones((1, 1, 1), np.float32), np.full((1, 1, 1), 1e-40, np.float32)
 with dk.config(flush_subnormals=True):

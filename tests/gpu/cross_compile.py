@@ -1,4 +1,4 @@
-"""Compile every kernel for a card that is not here: python -m tests.gpu.cross_compile sm_90
+"""Compile every kernel for a card that is not here: python -m tests.gpu.cross_compile sm_90 [sample]
 
 It is a program of its own because a process that has loaded Triton's interpreter cannot compile.
 """
@@ -7,6 +7,7 @@ import ctypes
 import re
 import sys
 from dataclasses import replace
+from itertools import groupby
 from unittest import mock
 
 from dnnkit.backends.gpu import cuda
@@ -94,6 +95,9 @@ def check_program(program, card):
 
 if __name__ == "__main__":
     target = CARDS[sys.argv[1]]
-    for variant in variants(target):
+    chosen = list(variants(target))
+    if sys.argv[2:] == ["sample"]:
+        chosen = [next(alike) for _, alike in groupby(chosen, lambda variant: variant.name.split()[0])]
+    for variant in chosen:
         print(variant.name, flush=True)
         check_program(variant.steps()[0].work, target)

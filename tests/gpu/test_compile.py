@@ -31,6 +31,12 @@ def test_the_kernels_of_training_and_of_the_other_algorithms_compile(target):
     assert ("hopper_weights" in compiled) == hopper.runs_on(CARDS[target])
 
 
+@pytest.mark.skipif("sm_80" in TARGETS, reason="every kernel is compiled for it")
+def test_a_kernel_of_each_kind_compiles_for_sm_80():
+    compiled = [line.split()[0] for line in run_module("tests.gpu.cross_compile", "sm_80", "sample").splitlines()]
+    assert compiled == ["gather", "plain", "small_groups", "depthwise", "stem"]
+
+
 @pytest.mark.long
 @pytest.mark.skipif(not hopper.runs_on(CARDS["sm_90"]), reason="needs a known Triton")
 def test_hoppers_kernel_compiles_with_batch_norms_sums():
