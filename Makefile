@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 # pip is told to compile nothing, so Python must keep the bytecode of what the tests import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint installs soak sanitize bench
+.PHONY: run test lint reference installs soak sanitize bench
 
 run: $(VENV)/installed
 	$(BIN)/dnnkit profile resnet50
@@ -19,6 +19,11 @@ lint: $(VENV)/installed-for-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# After a change to a docstring, or an addition to the interface.
+reference: $(VENV)/installed-for-tests
+	$(BIN)/python -m tests.manual.reference
+	$(BIN)/python -m tests.manual.pins
 
 # Several minutes, and a fresh environment for each. CHECKS names some of those in the script.
 installs:

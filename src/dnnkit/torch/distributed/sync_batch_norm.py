@@ -78,6 +78,7 @@ class SyncBatchNorm(_BatchNorm):
 
     @torch.compiler.disable
     def forward(self, input: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
+        """`residual` is shaped like `input`, and is added before the activation."""
         ranks = Ranks(self.process_group)
         merged = self._merged_statistics(ranks, input, residual)
         x, residual = operands(input, residual)
