@@ -80,7 +80,7 @@ def check_parameters(program, card):
     declared = [
         int(n or 1) * int(bits) // 8 for bits, n in re.findall(r"\.param.*\.[a-z](\d+) .*?(?:\[(\d+)\])?,?\n", entry)
     ]
-    with mock.patch.multiple(cuda, _driver=mock.DEFAULT, _primary_context=mock.DEFAULT, _load=mock.DEFAULT):
+    with mock.patch.multiple(cuda, driver=mock.DEFAULT, modules=mock.DEFAULT):
         laid_out = [ctypes.sizeof(cell) for cell in cuda.CudaLauncher(program, card)._cells]
     assert len(declared) == entry.count(".param")
     assert laid_out[: len(declared)] == declared

@@ -8,17 +8,15 @@ import ctypes
 import functools
 import math
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from ctypes import byref, c_int, c_uint, c_uint64, c_void_p
 from typing import Any
 
-from dnnkit.backends.gpu import grid
+from dnnkit.backends.gpu import driver, grid, modules
 from dnnkit.backends.gpu.arguments import Pointer, Scalar, TensorMap, leaves
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.program import Program
 from dnnkit.core.arrays import aligned_bytes
-from dnnkit.core.errors import DeviceError
 
 _SCALARS: dict[str, Any] = {
     "i32": ctypes.c_int32,
@@ -30,9 +28,7 @@ _SCALARS: dict[str, Any] = {
 _SCRATCH_POINTERS = 8
 
 # From cuda.h.
-_FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8
 _LAUNCH_COOPERATIVE, _LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION = 2, 6
-_CAPTURE_MODE_RELAXED = 2
 _TENSOR_MAP_BYTES = 128
 _TENSOR_MAP_UINT16 = 1
 _INTERLEAVE_NONE, _SWIZZLE_128B, _L2_PROMOTION_128B, _FILL_ZEROS = 0, 3, 2, 0
@@ -58,8 +54,8 @@ class CudaLauncher:
 
     def __init__(self, program: Program, card: Card) -> None:
         compiled = program.compile(card)
-        self._context = _primary_context(card.index)
-        self._function = _load(card.index, compiled.name, compiled.kernel, compiled.metadata.shared)
+        self._context = driver.primary_context(card.index)
+        self._module = modules.load(card.index, compiled.name, compiled.kernel, compiled.metadata.shared)
         wishes = {
             _LAUNCH_COOPERATIVE: program.cooperates,
             _LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION: program.arguments["grid"].chained,
@@ -79,9 +75,9 @@ class CudaLauncher:
         parameters = (c_void_p * len(self._cells))(*map(ctypes.addressof, self._cells))
 
         self._lock, self._current = threading.Lock(), c_void_p()
-        self._read_context = functools.partial(_driver().cuCtxGetCurrent, byref(self._current))
+        self._read_context = functools.partial(driver.library().cuCtxGetCurrent, byref(self._current))
         self._launch = functools.partial(
-            _driver().cuLaunchKernelEx, byref(self._config), self._function, parameters, None
+            driver.library().cuLaunchKernelEx, byref(self._config), self._module.function, parameters, None
         )
 
     def __call__(self, addresses: Sequence[int], stream: int) -> None:
@@ -90,17 +86,17 @@ class CudaLauncher:
             if self._current.value == self._context.value:
                 self._queue(addresses, stream)
             else:  # The thread has another device current, or has not used one yet.
-                with _entered(self._context):
+                with driver.entered(self._context):
                     self._queue(addresses, stream)
 
     def repeat(self, addresses: Sequence[int], stream: int, place: int, count: int) -> None:
         """So many launches, with the number at `place` one higher on each. All else is filled in only once."""
         (number,) = (cell for slot, cell in self._pointers if slot == place)
-        with self._lock, _entered(self._context):
+        with self._lock, driver.entered(self._context):
             self._queue(addresses, stream)
             for number.value in range(addresses[place] + 1, addresses[place] + count):
                 if status := self._launch():
-                    _check(status)
+                    driver.check(status)
 
     def _queue(self, addresses: Sequence[int], stream: int) -> None:
         for slot, cell in self._pointers:
@@ -108,9 +104,11 @@ class CudaLauncher:
         for encoded in self._maps:
             if encoded.address != addresses[encoded.slot]:
                 encoded.point_at(addresses[encoded.slot])
+        if stream:  # The default stream cannot be captured.
+            modules.keep_if_captured(self._module)
         self._config.stream = stream
         if status := self._launch():
-            _check(status)
+            driver.check(status)
 
     def _lay_out(self, argument: Any) -> list[Any]:
         """The kernel parameters that carry `argument`."""
@@ -136,9 +134,9 @@ class _EncodedMap:
         memory = aligned_bytes(_TENSOR_MAP_BYTES)
         self.cell = (ctypes.c_byte * _TENSOR_MAP_BYTES).from_buffer(memory.data)
         reach = [math.prod(pair) for pair in zip(described.box, described.spacing)]
-        self._replace = functools.partial(_driver().cuTensorMapReplaceAddress, self.cell, self._start)
+        self._replace = functools.partial(driver.library().cuTensorMapReplaceAddress, self.cell, self._start)
         self._encode = functools.partial(
-            _driver().cuTensorMapEncodeTiled,
+            driver.library().cuTensorMapEncodeTiled,
             self.cell,
             _TENSOR_MAP_UINT16,
             len(described.shape),
@@ -151,63 +149,11 @@ class _EncodedMap:
         )
 
     def point_at(self, address: int) -> None:
-        self._start.value = address
-        if status := self._replace() if self.address else self._encode():
-            _check(status)
+        before, self.address, self._start.value = self.address, 0, address  # Ctrl-C must not leave the old address.
+        if status := self._replace() if before else self._encode():
+            driver.check(status)
         self.address = address
-
-
-@contextmanager
-def beside_capture() -> Iterator[None]:
-    """Lets this thread use and wait for other streams while a graph is being captured."""
-    mode = c_int(_CAPTURE_MODE_RELAXED)
-    _check(_driver().cuThreadExchangeStreamCaptureMode(byref(mode)))
-    try:
-        yield
-    finally:
-        _driver().cuThreadExchangeStreamCaptureMode(byref(mode))
 
 
 def _innermost_first(kind: Any, values: Sequence[int]) -> Any:
     return (kind * len(values))(*reversed(values))
-
-
-@functools.cache
-def _driver() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
-
-
-def _check(status: int) -> None:
-    if status:
-        text = ctypes.c_char_p()
-        _driver().cuGetErrorString(status, byref(text))
-        raise DeviceError(f"CUDA error {status}: {(text.value or b'unknown').decode()}")
-
-
-@functools.cache
-def _primary_context(index: int) -> c_void_p:
-    """The context that PyTorch, JAX and CuPy all use for that device."""
-    device, context = c_int(), c_void_p()
-    _check(_driver().cuDeviceGet(byref(device), index))
-    _check(_driver().cuDevicePrimaryCtxRetain(byref(context), device))
-    return context
-
-
-@contextmanager
-def _entered(context: c_void_p) -> Iterator[None]:
-    _check(_driver().cuCtxPushCurrent_v2(context))
-    try:
-        yield
-    finally:
-        _driver().cuCtxPopCurrent_v2(byref(c_void_p()))
-
-
-@functools.cache
-def _load(index: int, name: str, binary: bytes, shared_bytes: int) -> c_void_p:
-    """A kernel is never unloaded, because a captured graph may refer to it for as long as the process lives."""
-    module, function = c_void_p(), c_void_p()
-    with _entered(_primary_context(index)):
-        _check(_driver().cuModuleLoadData(byref(module), binary))
-        _check(_driver().cuModuleGetFunction(byref(function), module, name.encode()))
-        _check(_driver().cuFuncSetAttribute(function, _FUNCTION_MAX_DYNAMIC_SHARED_BYTES, shared_bytes))
-    return function

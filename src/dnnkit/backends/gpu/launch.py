@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from dnnkit.backends.gpu import grid
+from dnnkit.backends.gpu import grid, modules
 from dnnkit.backends.gpu.arguments import Pointer, Scalar, map_leaves
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.cuda import CudaLauncher
@@ -112,6 +112,8 @@ class TritonLauncher:
             return argument.value if isinstance(argument, Scalar) else argument
 
         with torch.cuda.device(self._index):
+            if stream:
+                modules.keep_if_captured(self)  # Later releases of Triton unload a kernel that is freed.
             self._launch(*map_leaves(value, self._arguments), stream=stream)
 
 

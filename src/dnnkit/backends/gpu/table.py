@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from dnnkit.backends.gpu import cuda
+from dnnkit.backends.gpu import driver, modules
 from dnnkit.backends.gpu.card import Card
-
-_captured: set["Table"] = set()  # A graph may be replayed for as long as the process lives.
 
 
 class Table:
@@ -22,7 +20,7 @@ class Table:
     def address(self) -> int:
         """For a launch on the current stream."""
         if is_capturing(self._index):
-            _captured.add(self)
+            modules.captured.add(self)
         elif (stream := torch._C._cuda_getCurrentRawStream(self._index)) not in self._streams:
             self._tensor.record_stream(torch.cuda.current_stream(self._index))
             self._streams.add(stream)
@@ -52,7 +50,7 @@ def _other_thread() -> ThreadPoolExecutor:
 
 
 def _copy(words: np.ndarray, card: Card, current: Any) -> Any:
-    with cuda.beside_capture() if card.backend == "cuda" else contextlib.nullcontext():
+    with driver.beside_capture() if card.backend == "cuda" else contextlib.nullcontext():
         side = next(stream for stream in _side_streams(card.index) if stream != current)
         with torch.cuda.stream(side):
             return torch.from_numpy(words).to(side.device)
