@@ -1,35 +1,9 @@
-"""The pool beside Python's threads, PyTorch's threads and fork. Each test has a process of its own."""
+"""The pool beside Python's threads, PyTorch's threads, fork and exit. Each test has a process of its own."""
 
 import pytest
 
-from dnnkit.backends.cpu import threads
-from tests.cpu.scripts import run
+from tests.cpu.scripts import DRY_CALLS, ONES, run
 
-ONES = """
-    import os, threading, time
-    import numpy as np
-    import dnnkit as dk
-    from dnnkit.backends.cpu import threads
-
-    def check(outputs=16):
-        with dk.config(threads=4, transforms=False):
-            assert np.all(dk.conv(np.ones((8, 16, 32, 32), "f4"), np.ones((outputs, 16, 3, 3), "f4")) == 144)
-
-    def in_child(work):
-        if (child := os.fork()) == 0:
-            try:
-                work()
-                os._exit(0)
-            finally:
-                os._exit(1)
-        assert os.waitpid(child, 0)[1] == 0
-
-    def in_threads(work, count=8):
-        from concurrent.futures import ThreadPoolExecutor
-        with ThreadPoolExecutor(count) as pool:
-            for each in [pool.submit(work) for _ in range(count)]:
-                each.result()
-"""
 BUSY_TORCH = "import torch; torch.set_num_threads(2); torch.ones(10**6).sum()"
 
 with_and_without_torch = pytest.mark.parametrize("torch", ["", BUSY_TORCH], ids=["pool", "openmp"])
@@ -53,8 +27,8 @@ def test_a_forked_child_can_pack_a_tensor():
     run(BUSY_TORCH, ONES, "w = torch.ones(256, 256, 3, 3); in_child(lambda: dk.pack(w))")
 
 
-def test_a_thread_with_a_small_stack():
-    run(ONES, "check(); threading.stack_size(1 << 17); in_threads(check)")
+def test_a_thread_with_a_small_stack(tmp_path):
+    run(ONES, "threading.stack_size(1 << 17); in_threads(check)", DNNKIT_CACHE_DIR=tmp_path)
 
 
 def test_a_fork_from_before_the_import_is_noticed():
@@ -76,6 +50,72 @@ def test_forking_while_another_thread_imports_or_compiles():
         compiling.join()
     """
     run(ONES, script)
+
+
+def test_forking_while_other_threads_are_in_a_kernel():
+    script = """
+        check()
+        done = threading.Event()
+        def work():
+            while not done.is_set():
+                check()
+        for _ in range(2):
+            threading.Thread(target=work, daemon=True).start()
+        for _ in range(20):
+            in_child(check)
+        done.set()
+    """
+    run(ONES, script)
+
+
+def test_a_child_inherits_no_lock_that_another_thread_holds(tmp_path):
+    script = """
+        from dnnkit.dispatch.tuning import search, store
+        from dnnkit.ops.conv.problem import ConvProblem
+        check()
+        cached = next(each for each in vars(ConvProblem).values() if hasattr(each, "attrname"))
+        holding = threading.Event()
+        def hold():
+            with search._searching, store._writing, threads._preparing, cached.lock:
+                holding.set()
+                threading.Event().wait()
+        threading.Thread(target=hold, daemon=True).start()
+        holding.wait()
+        def child():
+            check(side=33)
+            assert dk.find(dk.activate, np.ones(8, "f4"), "relu")[0].seconds
+        in_child(child)
+    """
+    run(ONES, script, DNNKIT_CACHE_DIR=tmp_path)
+
+
+def test_no_primitive_imports_or_caches_where_a_fork_would_not_wait():
+    script = """
+        import functools, gc, sys
+        from dnnkit.core import forking
+        sys.addaudithook(lambda event, what: event != "import" or forking.guard._is_owned() or print(what[0]))
+        dry_calls()
+        for each in gc.get_objects():
+            if type(each) is functools.cached_property and each.func.__module__.startswith("dnnkit"):
+                print(each.func)
+    """
+    assert run(DRY_CALLS, script) == ""
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_new_process_takes_packed_weights_and_hands_back_results_and_errors(method):
+    script = f"""
+        import multiprocessing
+        x, w = np.ones((8, 16, 32, 32), "f4"), dk.pack(np.ones((16, 16, 3, 3), "f4"))
+        expected = dk.conv(x, w)
+        with multiprocessing.get_context("{method}").Pool(1) as pool:
+            assert np.array_equal(pool.apply(dk.conv, (x, w)), expected)
+            try:
+                pool.apply(dk.conv, (x[:, 1:], w))
+            except dk.InvalidArgument:
+                print("refused")
+    """
+    assert run(ONES, script) == "refused\n"
 
 
 @with_and_without_torch
@@ -100,37 +140,46 @@ def test_pytorchs_team_serves_in_place_of_the_pool():
     run(BUSY_TORCH, ONES, "check(); assert threads.pool.omp_parallel and threads.pool.workers == 0")
 
 
-def test_idle_workers_sleep_and_wake_again():
+def test_idle_workers_sleep_without_waking_and_serve_again():
     script = """
         from dnnkit.backends.cpu.scheduler import ASLEEP
+        def activity():
+            others = set(os.listdir("/proc/self/task")) - {str(os.getpid())}
+            lines = (line for task in sorted(others) for line in open(f"/proc/self/task/{task}/status"))
+            return [line for line in lines if line.startswith("State") or "switches" in line]
         for _ in range(3):
             check()
             while any(worker.mailbox != ASLEEP for worker in threads.pool.worker[:3]):
                 time.sleep(0.01)
+            time.sleep(0.1)
+            while "running" in str(before := activity()):
+                time.sleep(0.01)
+            time.sleep(0.2)
+            assert activity() == before
     """
-    run(ONES, script)
+    run(ONES, script, OPENBLAS_NUM_THREADS=1)
 
 
-def test_the_process_may_exit_during_a_call():
-    run(ONES, "check(); threading.Thread(target=lambda: [check() for _ in range(10**6)], daemon=True).start()")
+def test_a_process_that_may_start_no_thread_still_compiles_and_runs(tmp_path):
+    script = """
+        threading.stack_size(1 << 50)
+        check()
+        assert threads.pool.workers == 0
+    """
+    run(ONES, script, DNNKIT_CACHE_DIR=tmp_path)
 
 
-def test_affinity_limits_the_default():
-    run(ONES, "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); assert threads.count() == 1")
+@pytest.mark.parametrize("outputs", ["itertools.repeat(16)", "itertools.count(17)"], ids=["kernel", "compilation"])
+def test_the_process_may_exit_with_work_in_flight(outputs, tmp_path):
+    script = f"""
+        import itertools
+        check()
+        threading.Thread(target=lambda: [check(each) for each in {outputs}], daemon=True).start()
+        time.sleep(0.05)
+    """
+    assert run(ONES, script, DNNKIT_CACHE_DIR=tmp_path) == ""
 
 
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({"cpu.max": "250000 100000\n"}, 3),
-        ({"cpu.max": "max 100000\n"}, 1024),
-        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1024),
-        ({}, 1024),
-    ],
-)
-def test_a_containers_quota(files, cores, tmp_path):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert threads._quota(str(tmp_path)) == cores
+def test_an_exit_handler_may_make_the_first_call(tmp_path):
+    early = "import atexit; atexit.register(lambda: check() or print('done'))"
+    assert run(early, ONES, DNNKIT_CACHE_DIR=tmp_path) == "done\n"

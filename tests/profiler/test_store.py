@@ -1,6 +1,8 @@
+import contextlib
 import io
 import json
 import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,8 +11,9 @@ import pytest
 import dnnkit as dk
 from dnnkit.backends.cpu import code_cache
 from dnnkit.dispatch.find import subject_of
-from dnnkit.dispatch.tuning import key, location
-from tests.cpu.scripts import run
+from dnnkit.dispatch.tuning import document, key, location
+from tests.cpu.scripts import run, start
+from tests.effort import THOROUGH
 from tests.profiler.calls import CALLS
 from tests.profiler.scripted import W, X, chosen
 
@@ -147,6 +150,7 @@ def test_adding_keeps_the_other_entries_a_users_notes_and_a_link(script, store, 
     assert (len(after["entries"]), after["note"]) == (len(ENTRIES) + 1, json.loads(TEXT)["note"])
     assert all(entry in after["entries"] for entry in ENTRIES)
     assert (store.is_symlink(), shared.stat().st_mode & 0o777) == (True, 0o664)
+    assert shared.with_name("shared.json.lock").stat().st_mode & 0o777 == 0o664
 
 
 def test_processes_and_threads_that_write_at_once_lose_no_entry(store):
@@ -164,6 +168,58 @@ def test_processes_and_threads_that_write_at_once_lose_no_entry(store):
         assert list(pool.map(run, [program] * 4)) == [""] * 4
 
     assert len(json.loads(store.read_text())["entries"]) == 80
+
+
+@pytest.mark.parametrize("step", ["os.fsync", "shutil.copymode", "os.replace"])
+def test_a_writer_that_is_killed_loses_nothing_and_its_child_holds_no_lock(store, dnnkit, tmp_path, step):
+    write(store, TEXT)
+    os.mkfifo(waiting := tmp_path / "waiting")
+    program = f"""
+        import os, shutil, signal
+        from dnnkit.dispatch.tuning import store
+        def die(*anything):
+            if os.path.exists("{store}.new"):
+                pipe = os.open("{waiting}", os.O_RDONLY)
+                if os.fork():
+                    os.kill(os.getpid(), signal.SIGKILL)
+                os.read(pipe, 1)
+                os._exit(0)
+        {step} = die
+        store.add([{ENTRIES[0]!r} | dict(machine="killed")])
+    """
+    with open(waiting, "r+b", 0):  # The child lives until this closes.
+        writer = start(program)
+        assert (writer.wait(), store.read_text()) == (-signal.SIGKILL, TEXT)
+        assert dnnkit(f"cache import {write(tmp_path / 'more.json', with_entry(machine='later'))}").status == 0
+    writer.stdout.close()
+
+    assert len(json.loads(store.read_text())["entries"]) == len(ENTRIES) + 1
+    assert sorted(os.listdir(store.parent)) == ["tuning.json", "tuning.json.lock"]
+
+
+def test_a_full_disk_leaves_the_store_as_it_was(store):
+    write(store, TEXT)
+    program = f"""
+        import resource
+        from dnnkit.dispatch.tuning import store
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        for _ in range(2):
+            store.keep({ENTRIES[0]!r} | dict(machine="new"))
+        assert len(store.current().entries) == {len(ENTRIES) + 1}
+    """
+
+    assert "cannot be written" in run(program)
+
+    assert (store.read_text(), sorted(os.listdir(store.parent))) == (TEXT, ["tuning.json", "tuning.json.lock"])
+
+
+def test_a_flipped_bit_is_refused_or_changes_one_entry():
+    content = with_entry().encode()
+    whole = document.parse(content, "it").entries
+    for bit in range(0, 8 * len(content), 1 if THOROUGH else 7):
+        with contextlib.suppress(dk.InvalidArgument):
+            read = document.parse((int.from_bytes(content) ^ 1 << bit).to_bytes(len(content)), "it").entries
+            assert sum(read.get(key) != entry for key, entry in whole.items()) <= 1
 
 
 def test_an_export_brings_the_choices_back_after_a_clear(script, store, dnnkit, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import platform
 from collections.abc import Iterator
 
 import dnnkit
+from dnnkit.core import cores
 from dnnkit.core.dtypes import BFLOAT16, FLOAT32
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import CPU, Device
@@ -23,7 +24,7 @@ def info() -> None:
 
 
 def _facts() -> Iterator[tuple[str, str]]:
-    from dnnkit.backends.cpu import code_cache, threads  # so that other commands start without the compiler
+    from dnnkit.backends.cpu import code_cache  # so that other commands start without the compiler
 
     yield "dnnkit", dnnkit.__version__
     yield "python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
@@ -35,7 +36,7 @@ def _facts() -> Iterator[tuple[str, str]]:
     yield "tuning store", location.path()
 
     bench = open_bench(CPU)
-    yield "cpu", f"{bench.description} of {threads.available()} available"
+    yield "cpu", f"{bench.description} of {cores.available()} available"
     yield "", _ceilings(bench)
     yield "", f"known to the store as {key.machine(CPU)}"
     try:

@@ -1,6 +1,7 @@
 """The element types, independent of any array library."""
 
 import contextlib
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,12 @@ from typing import Any
 import numpy as np
 
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.forking import import_module
+
+
+@functools.cache
+def _numpy_bfloat16() -> np.dtype[Any]:
+    return np.dtype(import_module("ml_dtypes").bfloat16)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +52,7 @@ class DType:
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        if self.name == "bfloat16":
-            import ml_dtypes
-
-            return np.dtype(ml_dtypes.bfloat16)
-        return np.dtype(self.name)
+        return _numpy_bfloat16() if self.name == "bfloat16" else np.dtype(self.name)
 
     @property
     def torch(self) -> Any:

@@ -80,11 +80,12 @@ def _changed(checked: dict[str, Any]) -> Iterator[Settings]:
 
 @contextmanager
 def use(settings: Settings) -> Iterator[Settings]:
-    token = chosen.set(settings)
+    before = chosen.get()
     try:
+        chosen.set(settings)  # Ctrl-C may come before a token could be kept.
         yield settings
     finally:
-        chosen.reset(token)
+        chosen.set(before)
 
 
 def _checked(name: str, label: str, value: Any) -> Any:

@@ -22,6 +22,7 @@ from dnnkit.dispatch.tuning import location
 from dnnkit.dispatch.verify import Expectation
 
 MOST_PLANS = 512  # for each primitive; the oldest goes first
+MOST_LOGGED = 4096  # lines that are remembered, so as not to be printed again
 
 PRIMITIVES: dict[Callable[..., Any], "Primitive"] = {}  # by their public functions
 COMPOUND_PLANS: dict[Hashable, Any] = {}  # of calls that string several primitives' kernels together
@@ -211,6 +212,8 @@ class Primitive:
 def _log(problem: Problem) -> None:
     """Calls with plans of their own, as under other settings, may still be one command."""
     if settings.current().log and (line := f"dnnkit profile {problem.command_line()}\n") not in _logged:
+        if len(_logged) >= MOST_LOGGED:
+            _logged.clear()
         _logged.add(line)
         sys.stderr.write(line)
 

@@ -1,6 +1,5 @@
 """A prepared model."""
 
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx.backend.base import BackendRep, namedtupledict
 
-from dnnkit.core import settings
+from dnnkit.core import forking, settings
 from dnnkit.core.arrays import to_numpy
 from dnnkit.core.errors import InvalidArgument, Unsupported
 from dnnkit.onnx.builder import NeedsValues
@@ -33,7 +32,7 @@ class PreparedModel(BackendRep):
         self._graph, self._device, self._results = graph, device, namedtupledict("Outputs", graph.outputs)
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
         self._known: frozenset[str] = frozenset()
-        self._lock = threading.Lock()
+        self._lock = forking.new_lock()
         if all(each.is_fixed for each in self.inputs):
             self._compile_ahead()
 

@@ -12,6 +12,8 @@ from dnnkit.core.errors import Unsupported
 
 MOST_LOADED = 1024  # beside those that a plan still holds
 
+_TO_NEAREST = 0
+
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -37,20 +39,31 @@ class Code:
 
 
 _loaded: dict[str, Code] = {}  # the oldest first
+_loading = forking.new_lock()
 
 
 def load(description: Description) -> Code:
     key = repr(description)
     if loaded := _loaded.get(key):
         return loaded
-    with forking.guard:  # which also keeps LLVM to one thread
-        entry = code_cache.read(key)
-        if entry is None:
-            entry = build(description)
-            code_cache.write(key, entry)
-        if len(_loaded) >= MOST_LOADED:
+    entry = code_cache.read(key) or forking.in_own_thread(lambda: _compiled(description, key))
+    with _loading:
+        if key not in _loaded and len(_loaded) >= MOST_LOADED:
             del _loaded[next(iter(_loaded))]
         return _loaded.setdefault(key, Code(entry))
+
+
+def _compiled(description: Description, key: str) -> bytes:
+    if entry := code_cache.read(key):  # Another thread may have been compiling it.
+        return entry
+    rounding = libc.fegetround()
+    libc.fesetround(_TO_NEAREST)  # Generators compute constants, and other processes will load them.
+    try:
+        entry = build(description)
+    finally:
+        libc.fesetround(rounding)
+    code_cache.write(key, entry)
+    return entry
 
 
 def build(description: Description) -> bytes:

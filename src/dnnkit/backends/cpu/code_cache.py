@@ -1,6 +1,6 @@
-"""Compiled kernels on disk. It holds machine code, so it trusts only its own user's files, and checks every byte.
+"""Compiled kernels on disk. It holds machine code, so it trusts only what no other user can write.
 
-It is disposable: a bad entry is a miss, and a failed write is not an error.
+It checks every byte, and is disposable: a bad entry is a miss, and a failed write is not an error.
 """
 
 import contextlib
@@ -8,6 +8,8 @@ import hashlib
 import os
 import re
 import stat
+
+from dnnkit.core import folders
 
 MOST_ENTRIES = 4096  # of 5 to 50 KB each; the oldest go first
 
@@ -17,20 +19,20 @@ _DIGEST_BYTES = 32
 
 
 def folder() -> str:
-    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return os.path.join(os.path.expanduser(os.environ.get("DNNKIT_CACHE_DIR") or f"{caches}/dnnkit"), "cpu")
+    return os.path.join(folders.folder("XDG_CACHE_HOME", ".cache"), "cpu")
 
 
 def read(description: str) -> bytes | None:
-    key = _key(description)
+    key, where = _key(description), folder()
     try:
-        with open(os.path.join(folder(), key.hex() + _SUFFIX), "rb") as file:
-            status, entry = os.fstat(file.fileno()), file.read()
+        _check_private(os.stat(where))
+        with open(os.path.join(where, key.hex() + _SUFFIX), "rb", opener=_open_plainly) as file:
+            _check_private(os.fstat(file.fileno()))
+            entry = file.read() or b""
     except OSError:
         return None
-    private = status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     digest, payload = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
-    return payload if private and digest == _digest(key + payload) else None
+    return payload if digest == _digest(key + payload) else None
 
 
 def write(description: str, payload: bytes) -> None:
@@ -38,14 +40,18 @@ def write(description: str, payload: bytes) -> None:
 
     key, where = _key(description), folder()
     with contextlib.suppress(OSError):
-        if any(_stamp(os.stat(path)) != stamp for path, stamp in _STAMPS.items()):
-            return  # the source changed under this process, so its code may be of either version
+        if not _STAMPS or any(_stamp(os.stat(path)) != stamp for path, stamp in _STAMPS.items()):
+            return  # The source is in an archive, or changed under this process, so the key may not tell its version.
         os.makedirs(where, mode=0o700, exist_ok=True)
+        _check_private(os.stat(where))
+        _make_room()
         handle, unfinished = tempfile.mkstemp(_SUFFIX, dir=where)
-        with open(handle, "wb") as file:
-            file.write(_digest(key + payload) + payload)
-        os.replace(unfinished, os.path.join(where, key.hex() + _SUFFIX))
-        _trim()
+        try:
+            with open(handle, "wb") as file:
+                file.write(_digest(key + payload) + payload)
+            os.replace(unfinished, os.path.join(where, key.hex() + _SUFFIX))
+        except OSError:
+            os.remove(unfinished)
 
 
 def entries() -> list[os.DirEntry[str]]:
@@ -56,11 +62,22 @@ def entries() -> list[os.DirEntry[str]]:
         return []
 
 
-def _trim() -> None:
-    if len(os.listdir(folder())) > MOST_ENTRIES and len(found := entries()) > MOST_ENTRIES:
-        found.sort(key=lambda entry: entry.stat().st_mtime)
-        for entry in found[: len(found) - MOST_ENTRIES * 3 // 4]:
-            os.remove(entry)
+def _check_private(status: os.stat_result) -> None:
+    if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise PermissionError
+
+
+def _open_plainly(path: str, flags: int) -> int:
+    """Neither following a link nor waiting on a pipe."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+def _make_room() -> None:
+    if len(os.listdir(folder())) >= MOST_ENTRIES and len(found := entries()) >= MOST_ENTRIES:
+        with contextlib.suppress(FileNotFoundError):  # Another process is at it.
+            found.sort(key=lambda entry: entry.stat().st_mtime)
+            for entry in found[: len(found) - MOST_ENTRIES * 3 // 4]:
+                os.remove(entry)
 
 
 def _digest(data: bytes) -> bytes:
@@ -80,8 +97,8 @@ def _read_generators() -> tuple[bytes, dict[str, tuple[int, int]]]:
     package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     digest, stamps = hashlib.sha256(), {}
     for layer in ("core", "backends", "ops"):
-        for parent, folders, names in os.walk(os.path.join(package, layer)):
-            folders[:] = sorted(set(folders) - {"__pycache__", "gpu"})
+        for parent, children, names in os.walk(os.path.join(package, layer)):
+            children[:] = sorted(set(children) - {"__pycache__", "gpu"})
             for name in sorted(name for name in names if name.endswith(".py")):
                 with open(path := os.path.join(parent, name), "rb") as file:
                     stamps[path] = _stamp(os.fstat(file.fileno()))

@@ -104,8 +104,8 @@ def _host_has(name: str) -> bool:
         return _may_use_amx()
     if name in _NUMPY_FEATURES:
         return all(__cpu_features__[feature] for feature in _NUMPY_FEATURES[name])
-    with forking.guard:
-        return bool(forking.import_module("llvmlite.binding").get_host_cpu_features().get(_LLVM_FEATURES[name]))
+    features = forking.in_own_thread(lambda: forking.import_module("llvmlite.binding").get_host_cpu_features())
+    return bool(features.get(_LLVM_FEATURES[name]))
 
 
 def baseline() -> Target:

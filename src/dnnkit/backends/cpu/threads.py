@@ -7,14 +7,12 @@ there the pool always serves. It is built on Python's portable threads and locks
 import contextlib
 import ctypes
 import functools
-import math
 import os
 import sys
-import threading
 from typing import Any
 
 from dnnkit.backends.cpu import code, scheduler, targets
-from dnnkit.core import settings
+from dnnkit.core import cores, forking, settings
 
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags in Linux's /proc/self/stat
 
@@ -24,34 +22,13 @@ ready = 1  # a call may use this many threads without `prepare`
 _python = ctypes.PyDLL(None)
 _python.PyThread_allocate_lock.restype = ctypes.c_void_p
 _python.PyThread_start_new_thread.restype = ctypes.c_long
-_preparing = threading.Lock()
+_preparing = forking.new_lock()
 _forked = False
-
-
-def available() -> int:
-    """The cores that this process may use, under its affinity and its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _quota(), settings.MOST_THREADS)
 
 
 def count() -> int:
     """The most threads that a call uses under the current settings."""
-    return settings.current().threads or available()
-
-
-@functools.cache
-def _quota(root: str = "/sys/fs/cgroup") -> int:
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):  # no such version of cgroups, or "max"
-            allowed, period = map(int, " ".join(_read(f"{root}/{name}") for name in names).split())
-            if allowed > 0:
-                return math.ceil(allowed / period)
-    return settings.MOST_THREADS
-
-
-def _read(path: str) -> str:
-    with open(path) as file:
-        return file.read()
+    return settings.current().threads or cores.available()
 
 
 def _address(function: Any) -> int:
@@ -84,22 +61,23 @@ def prepare(threads: int) -> None:
             worker.mailbox, worker.pool = scheduler.IDLE, ctypes.addressof(pool)
             worker.lock = _python.PyThread_allocate_lock()
             _python.PyThread_acquire_lock(ctypes.c_void_p(worker.lock), 1)
+            pool.workers += 1  # first, so that Ctrl-C may leave a mailbox without a thread, but never with two
             if _python.PyThread_start_new_thread(serve, ctypes.byref(worker)) == -1:
+                pool.workers -= 1
                 break  # the system allows no more, and fewer threads give the same result
-            pool.workers += 1
         ready = max(ready, threads)
 
 
 def _is_forked() -> bool:
     """Linux also tells of a fork from before this module was imported."""
-    with contextlib.suppress(OSError):
-        return _forked or bool(int(_read("/proc/self/stat").rpartition(")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
+    with contextlib.suppress(OSError), open("/proc/self/stat", "rb") as file:
+        return _forked or bool(int(file.read().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
     return _forked
 
 
 def _forget_threads() -> None:
-    global ready, _forked, _preparing
-    ready, _forked, _preparing = 1, True, threading.Lock()
+    global ready, _forked
+    ready, _forked = 1, True
     pool.workers = pool.omp_parallel = 0
 
 

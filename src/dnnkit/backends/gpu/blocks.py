@@ -10,7 +10,6 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from dnnkit.backends.gpu import nest
@@ -18,6 +17,7 @@ from dnnkit.backends.gpu.arguments import VECTOR_BYTES, Pointer
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.grid import Grid, divisor_of
 from dnnkit.backends.gpu.program import Program
+from dnnkit.core.forking import cached_property
 from dnnkit.core.integers import ceil_div
 from dnnkit.core.loops import Loop
 from dnnkit.core.spec import ArraySpec

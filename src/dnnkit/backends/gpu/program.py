@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import threading
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +12,14 @@ from triton.compiler import ASTSource
 
 from dnnkit.backends.gpu.arguments import Runtime, Word, leaves, map_leaves
 from dnnkit.backends.gpu.card import Card
+from dnnkit.core import cores
 from dnnkit.core.errors import Unsupported
 
 MOST_COMPILED = 512  # kernels kept in memory; Triton keeps them all on disk
 MOST_COMPILERS = 8  # threads; a quarter of a compilation holds the GIL, so more would gain nothing
 _REGISTERS = 1 << 16  # of a multiprocessor
 
-_compilers = threading.Semaphore(min(os.cpu_count() or 1, MOST_COMPILERS))
+_compilers = threading.Semaphore(min(cores.available(), MOST_COMPILERS))
 
 
 @dataclass(frozen=True, slots=True)

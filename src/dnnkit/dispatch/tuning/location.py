@@ -1,14 +1,16 @@
 """Where the tuning store lies. This is all that a process loads of it while there is none."""
 
 import os
+from typing import Any
 
-unsaved: dict[str, list[dict[str, object]]] = {}  # for each store, the winners that it could not take
+from dnnkit.core.folders import folder
+
+unsaved: dict[str, dict[Any, Any]] = {}  # for each store, the winners that it could not take, by key
 
 
 def path() -> str:
     """Users keep it, so by default it lies among their data and not their caches."""
-    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-    return os.path.join(os.path.expanduser(os.environ.get("DNNKIT_CACHE_DIR") or f"{data}/dnnkit"), "tuning.json")
+    return os.path.join(folder("XDG_DATA_HOME", ".local/share"), "tuning.json")
 
 
 def has_choices() -> bool:

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import numpy.ma  # NumPy would load these two in mid-search, where a fork does not wait for them
+import numpy.random
 
 from dnnkit.core import forking
 from dnnkit.core.arrays import Packed, addresses, aligned_bytes, assign

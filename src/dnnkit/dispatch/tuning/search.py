@@ -6,9 +6,7 @@ them alike.
 """
 
 import math
-import os
 import sys
-import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -16,6 +14,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dnnkit.core import forking
 from dnnkit.core.errors import TuningWarning, Unsupported
 from dnnkit.dispatch.choose import Offer, still_offered, survey
 from dnnkit.dispatch.tuning import store
@@ -38,8 +37,7 @@ HEAD_START = 2  # for an algorithm that is yet untried: the models err more betw
 FINAL_ROUNDS = 5
 FINAL_SHARE = 0.15  # of the time allowed
 
-_searching = threading.RLock()  # Two searches at once would spoil each other's timings.
-os.register_at_fork(after_in_child=_searching._at_fork_reinit)  # type: ignore[attr-defined]
+_searching = forking.new_lock()  # Two searches at once would spoil each other's timings.
 
 
 @dataclass(eq=False)

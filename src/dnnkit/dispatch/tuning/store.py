@@ -14,9 +14,12 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from dnnkit.core import forking
 from dnnkit.core.errors import InvalidArgument, TuningWarning
 from dnnkit.dispatch.tuning import location
-from dnnkit.dispatch.tuning.document import Document, Entry, parse
+from dnnkit.dispatch.tuning.document import Document, Entry, key_of, parse
+
+_writing = forking.new_lock()
 
 
 def load(path: str) -> Document:
@@ -40,7 +43,8 @@ def current() -> Document:
         document = _read_once(path, status.st_ino, status.st_size, status.st_mtime_ns)
     except OSError:
         document = Document()
-    return document.with_entries(location.unsaved[path]) if path in location.unsaved else document
+    unsaved = location.unsaved.get(path)
+    return Document(document.entries | unsaved) if unsaved else document
 
 
 @functools.lru_cache(maxsize=1)
@@ -56,26 +60,30 @@ def add(entries: Iterable[Entry]) -> None:
     """Raises InvalidArgument, and changes nothing, if the file cannot be understood or written."""
     with _locked() as path:
         text, unfinished = read().with_entries(entries).text(), path.with_name(f"{path.name}.new")
-        unfinished.unlink(missing_ok=True)
-        with unfinished.open("x") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, unfinished)
-        unfinished.replace(path)
+        unfinished.unlink(missing_ok=True)  # A writer may have been killed.
+        try:
+            with unfinished.open("x") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            if path.exists():
+                shutil.copymode(path, unfinished)
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
 
 
 def keep(entry: Entry) -> None:
     """Add it to the file or, failing that, remember it for as long as this process lasts."""
-    unsaved = location.unsaved.setdefault(location.path(), [])
+    path = location.path()
+    unsaved = location.unsaved.get(path, {}) | {key_of(entry): entry}
     try:
-        add([*unsaved, entry])
+        add(unsaved.values())
     except InvalidArgument as fault:
-        unsaved.append(entry)
+        location.unsaved[path] = unsaved
         warnings.warn(f"{fault}. New winners last only as long as this process", TuningWarning, stacklevel=1)
     else:
-        del location.unsaved[location.path()]
+        location.unsaved.pop(path, None)
 
 
 def clear() -> Path | None:
@@ -95,19 +103,20 @@ def clear() -> Path | None:
 
 @contextlib.contextmanager
 def _locked() -> Iterator[Path]:
-    """Against other threads too, since each opens the lock for itself. A link to a shared store stays a link."""
+    """A link to a shared store stays a link. Unlike `flock`, this lock does not pass to a forked child."""
     path = Path(os.path.realpath(location.path()))
     try:
         # A rename would replace even a file that its owner has protected.
         if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
             raise InvalidArgument(f"{path} is read-only")
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.with_name(f"{path.name}.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with _writing, path.with_name(f"{path.name}.lock").open("a") as lock:
+            with contextlib.suppress(OSError):  # Whoever may write the store must be able to lock it.
+                shutil.copymode(path, lock.name)
+            fcntl.lockf(lock, fcntl.LOCK_EX)
             try:
                 yield path
             finally:
-                fcntl.flock(lock, fcntl.LOCK_UN)  # Closing would not do: a child forked meanwhile has it open too.
                 _read_once.cache_clear()
     except OSError as error:
         raise InvalidArgument(f"{path} cannot be written: {error.strerror}") from None

@@ -1,9 +1,9 @@
 """A checked call, as the search and the store see it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from dnnkit.core.forking import cached_property
 from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch.tuning import key, store

@@ -12,7 +12,6 @@ An array is known by its role. `mean_low` is what rounding took from the mean, w
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from dnnkit.core.command_lines import changed
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.forking import cached_property
 from dnnkit.core.integers import round_up
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.batch_norm.walk import Walk

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 from dnnkit.core import checks
@@ -10,6 +9,7 @@ from dnnkit.core.command_lines import Flag, activation_flag, changed, geometry_f
 from dnnkit.core.dtypes import DTYPES, DType
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.forking import cached_property
 from dnnkit.core.geometry import PADDING_MODES, Axis, parse_axes
 from dnnkit.core.spec import ArraySpec, check_type, required
 

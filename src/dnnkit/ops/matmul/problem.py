@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from dnnkit.core.command_lines import activation_flag, listed
 from dnnkit.core.dtypes import DTYPES, DType
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.forking import cached_property
 from dnnkit.core.loops import Loop, merged
 from dnnkit.core.spec import ArraySpec, check_type, required
 from dnnkit.ops.matmul.shapes import ProductArrays, check_operands, outer_strides, result_shape

@@ -6,7 +6,6 @@ along which `b` stays the same add pixels. The others are loops around the convo
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from dnnkit.core.command_lines import activation_flag
 from dnnkit.core.dtypes import ALL_DTYPES, INT8, UINT8, as_dtype
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.forking import cached_property
 from dnnkit.core.loops import Loop, merged
 from dnnkit.core.spec import ArraySpec, channels_last_order, check_type, required
 from dnnkit.ops.matmul.shapes import ProductArrays, check_operands, outer_strides, result_shape

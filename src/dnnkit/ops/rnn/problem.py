@@ -35,7 +35,6 @@ seed and `offset=dropout_offset(layer)`. The states h are from before it.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +43,7 @@ from dnnkit.core import checks
 from dnnkit.core.command_lines import changed, listed
 from dnnkit.core.dtypes import FLOAT32, UINT8, DType
 from dnnkit.core.errors import InvalidArgument
-from dnnkit.core.forking import import_module
+from dnnkit.core.forking import cached_property, import_module
 from dnnkit.core.parameters import snapshot
 from dnnkit.core.spec import ArraySpec
 

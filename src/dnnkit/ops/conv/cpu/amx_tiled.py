@@ -5,7 +5,6 @@ through memory, and the vector units finish one pair of strips while the unit mu
 Loading 4 KB a step bounds the speed of a long sum, and the epilogue that of a short one.
 """
 
-import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.values import Value
 from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.core.dtypes import BFLOAT16, DType
+from dnnkit.core.forking import cached_property
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.cpu import costs, sweeps
@@ -44,12 +44,12 @@ _MOST_FLOAT_TERMS = 1 << 15  # which are one chain of roundings, and still err f
 class AmxTiled(Tiled):
     """Its blocking's tile says only how the weights are packed."""
 
-    @functools.cached_property
+    @cached_property
     def _cell(self) -> int:
         """The inputs of one tap. Floats come in pairs, of which the last may end in a zero."""
         return self.layer.group_inputs if self.layer.dtype.is_integer else self.blocking.padded_inputs
 
-    @functools.cached_property
+    @cached_property
     def turn_inputs(self) -> int:
         """Integers may run past their end, against zero weights. Floats may not, since a NaN could lie there."""
         tile, terms = self.blocking.tile, self.layer.taps // self.outer_taps * self._cell
@@ -58,15 +58,15 @@ class AmxTiled(Tiled):
             return round_up(even_share(terms, most), tile.step_inputs)
         return next(count for count in range(most, 0, -tile.step_inputs) if terms % count == 0)
 
-    @functools.cached_property
+    @cached_property
     def run(self) -> int:
         return round_up(self.layer.taps // self.outer_taps * self._cell, self.turn_inputs)
 
-    @functools.cached_property
+    @cached_property
     def segment(self) -> int:
         return self.run
 
-    @functools.cached_property
+    @cached_property
     def staging(self) -> Staging | None:
         room = max(self.blocking.slab_inputs, self._cell)
         return (

@@ -18,6 +18,7 @@ from dnnkit.backends.cpu.gemm_tile import Lookahead, Stream, Sums, row_tiles, ti
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.values import BOOL, Index, Value
+from dnnkit.core.forking import cached_property, import_module
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.cpu import costs, sweeps
@@ -86,36 +87,36 @@ class Tiled:
     unfolded: tuple[bool, ...] | None  # None if the inputs are read in place
     merged: int = 0  # the last axes whose taps lie so close that they count as further input channels
 
-    @functools.cached_property
+    @cached_property
     def outer_taps(self) -> int:
         return math.prod(self.layer.window[: 3 - self.merged])
 
-    @functools.cached_property
+    @cached_property
     def turn_inputs(self) -> int:
         return self.blocking.turn_inputs
 
-    @functools.cached_property
+    @cached_property
     def run(self) -> int:
         """The inputs of one outer tap, which lie side by side, up to whole turns."""
         return round_up(self.layer.taps // self.outer_taps * self.layer.group_inputs, self.blocking.turn_inputs)
 
-    @functools.cached_property
+    @cached_property
     def segment(self) -> int:
         """As much of a run as keeps the weights within a quarter of the cache, and a chain of roundings short."""
         terms = self.layer.target.cache_bytes // 4 // self.blocking.input_bytes
         most = (terms if self.layer.dtype.is_integer else min(terms, _LONGEST_CHAIN)) // self.outer_taps
         return round_up(even_share(self.run, most), self.blocking.turn_inputs)
 
-    @functools.cached_property
+    @cached_property
     def segments(self) -> int:
         return ceil_div(self.run, self.segment)
 
-    @functools.cached_property
+    @cached_property
     def panel_bytes(self) -> int:
         """The weights of one block and segment."""
         return self.outer_taps * self.segment * self.blocking.input_bytes
 
-    @functools.cached_property
+    @cached_property
     def staging(self) -> Staging | None:
         """A step may reach past a group's inputs. An integer there vanishes against its weight; a NaN would not."""
         operand, channels = self.blocking.tile.operand, self.blocking.slab_inputs
@@ -282,7 +283,7 @@ class Tiled:
     def variant(self) -> str:
         return self.blocking.name
 
-    @functools.cached_property
+    @cached_property
     def weight_bytes(self) -> int:
         return self.blocking.blocks * self.segments * self.panel_bytes
 
@@ -374,6 +375,4 @@ def with_amx(problem: ConvProblem, layer: Layer, *, patches: bool) -> Iterator[T
     """`kernels`, and those on AMX where the target has it. Other targets do not wait for their module."""
     yield from kernels(layer, patches=patches)
     if layer.target.amx:
-        from dnnkit.ops.conv.cpu import amx_tiled
-
-        yield from amx_tiled.kernels(problem, layer, patches=patches)
+        yield from import_module("dnnkit.ops.conv.cpu.amx_tiled").kernels(problem, layer, patches=patches)

@@ -4,7 +4,6 @@ Transformed inputs lie in scratch as [tile][term][tap in depth][channel], and pr
 Each stride is an odd number of cache lines, which spreads the rows of a register tile over the cache's sets.
 """
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -17,6 +16,7 @@ from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.memory import odd_lines
 from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.core.arrays import CACHE_LINE
+from dnnkit.core.forking import cached_property
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.cpu import costs
@@ -44,67 +44,67 @@ class Products:
     source: WeightReader
     transforming: Literal["ahead", "in cache", "on the fly"] = "ahead"
 
-    @functools.cached_property
+    @cached_property
     def depths(self) -> int:
         return self.layer.windows[0].taps
 
-    @functools.cached_property
+    @cached_property
     def plane_bytes(self) -> int:
         """Of the inputs, for one tile, term and tap in depth. A stem's few channels take a part of a vector."""
         channels, lanes = self.blocking.slab_inputs, self.layer.lanes
         unit = min(1 << (channels - 1).bit_length(), lanes) if self.layer.groups == 1 else lanes
         return round_up(channels, unit) * self.layer.dtype.accumulator.size
 
-    @functools.cached_property
+    @cached_property
     def input_strides(self) -> tuple[int, int]:
         """From tile to tile, and from term to term."""
         held = self.depths * self.plane_bytes
         term = odd_lines(held) if held > CACHE_LINE else held
         return odd_lines(self.tile.terms * term), term
 
-    @functools.cached_property
+    @cached_property
     def product_strides(self) -> tuple[int, int]:
         """From tile to tile, and from point to point."""
         return odd_lines(self.tile.points * self.blocking.input_bytes), self.blocking.input_bytes
 
-    @functools.cached_property
+    @cached_property
     def _longest_sum(self) -> int:
         """In registers. Its rounding error grows as the root of its length, and the transform back magnifies that."""
         return 256 if self.tile.growth <= 12 else 128
 
-    @functools.cached_property
+    @cached_property
     def segment(self) -> int:
         """The input channels that pass through all the points at a time. Weights in the making must stay near."""
         most = self._longest_sum if self.transforming == "ahead" else 64
         return round_up(even_share(self.layer.group_inputs, most), self.blocking.turn_inputs)
 
-    @functools.cached_property
+    @cached_property
     def _segments(self) -> int:
         return ceil_div(self.layer.group_inputs, self.segment)
 
-    @functools.cached_property
+    @cached_property
     def _sums_whole_points(self) -> bool:
         """Whether a register tile takes all the terms of a point, and all the taps in depth."""
         return self.tile.rows.phases * self.tile.columns.phases * self.depths * self.segment <= self._longest_sum
 
-    @functools.cached_property
+    @cached_property
     def weights(self) -> TransformedWeights:
         return TransformedWeights(
             self.layer.target, self.blocking._replace(rows=0), self.source, self.tile, self.segment
         )
 
-    @functools.cached_property
+    @cached_property
     def block_bytes(self) -> int:
         """Of the weights that are read."""
         if self.transforming == "ahead":
             return self.weights.block_bytes
         return self.layer.taps * self.layer.group_inputs * self.blocking.input_bytes
 
-    @functools.cached_property
+    @cached_property
     def nbytes(self) -> int:
         return self.blocking.blocks * self.block_bytes
 
-    @functools.cached_property
+    @cached_property
     def lead_bytes(self) -> int:
         """By how much fetching the weights must be ahead of using them."""
         if self.transforming != "ahead":
@@ -112,7 +112,7 @@ class Products:
         in_order = not (self.tile.rows.lone_taps or self.tile.columns.lone_taps) and self.tile.rows.phases == 1
         return max(self.weights.panel_bytes + (0 if in_order else self.weights.row_bytes), 4096)
 
-    @functools.cached_property
+    @cached_property
     def turns(self) -> int:
         """For one block and one register tile's rows."""
         if self.transforming == "on the fly":

@@ -7,7 +7,6 @@ the rows are the other loop that is innermost in `out`: the channels, if those c
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import triton
@@ -21,6 +20,7 @@ from dnnkit.backends.gpu.nest import Nest
 from dnnkit.backends.gpu.program import Program
 from dnnkit.backends.gpu.views import reaches
 from dnnkit.core.dtypes import INT32
+from dnnkit.core.forking import cached_property
 from dnnkit.core.integers import ceil_div, round_up
 from dnnkit.core.loops import Loop
 from dnnkit.ops.dropout.gpu import philox, xorwow

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from dnnkit.backends.cpu import targets
 from dnnkit.backends.cpu.launch import CLOCK, Launch, Work, threads_within
 from dnnkit.backends.cpu.memory import borrow, give_back
 from dnnkit.core.arrays import addresses, unpacked
+from dnnkit.core.forking import cached_property
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.loops import Loop
 from dnnkit.core.settings import Settings

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from dnnkit.backends.cpu import targets
 from dnnkit.backends.cpu.launch import Launch, Work
 from dnnkit.backends.cpu.memory import odd_lines
 from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.core.dtypes import DType
+from dnnkit.core.forking import cached_property
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.loops import Loop
 from dnnkit.core.settings import Settings

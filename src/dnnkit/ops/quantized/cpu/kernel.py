@@ -13,6 +13,7 @@ from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Launch, Work
 from dnnkit.backends.cpu.values import Value
 from dnnkit.core.dtypes import DType
+from dnnkit.core.forking import cached_property, import_module
 from dnnkit.core.integers import ceil_div, round_up
 from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec
@@ -49,7 +50,7 @@ class IntegerTiled(Tiled):
         blocking = self.blocking._replace(rows=0)
         return IntegerWeights(blocking, self.outer_taps, self.segments, self.segment, self.outlier_bits)
 
-    @functools.cached_property
+    @cached_property
     def staging(self) -> Staging | None:
         """A bounded tile's chunks must start where they were measured."""
         plain = super().staging
@@ -124,9 +125,7 @@ def with_amx(problem: QuantizedProblem, *, patches: bool) -> list[IntegerTiled]:
     """`kernels`, and those on AMX where the target has it. Other targets do not wait for their module."""
     found = kernels(problem, patches=patches)
     if found[0].layer.target.amx:
-        from dnnkit.ops.quantized.cpu import amx_kernel
-
-        found += amx_kernel.kernels(problem, patches=patches)
+        found += import_module("dnnkit.ops.quantized.cpu.amx_kernel").kernels(problem, patches=patches)
     return found
 
 

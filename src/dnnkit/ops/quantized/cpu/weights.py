@@ -70,7 +70,7 @@ class IntegerWeights(NamedTuple):
         codes = np.moveaxis(to_numpy(w), 1, -1)
         signed = codes if codes.dtype == np.int8 else (codes ^ 128).view(np.int8)
         matrix = self._by_tap(signed)
-        memory = np.ctypeslib.as_array((ctypes.c_int8 * self.nbytes).from_address(packed))
+        memory = np.asarray((ctypes.c_int8 * self.nbytes).from_address(packed))
         memory[self.column_sums :].view(np.int32)[: len(matrix)] = signed.sum(tuple(range(1, signed.ndim)), np.int32)
         ones = self._by_tap(np.ones((self.blocking.width, *signed.shape[1:]), np.int8))
         self._arrange(ones, memory[self.ones : self.outliers])

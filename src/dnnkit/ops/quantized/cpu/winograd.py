@@ -19,6 +19,7 @@ from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.memory import odd_lines
 from dnnkit.backends.cpu.values import I16, Index, Value
 from dnnkit.core.dtypes import INT16, INT32
+from dnnkit.core.forking import cached_property
 from dnnkit.core.integers import ceil_div, round_up
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
@@ -52,15 +53,15 @@ class _Weights(IntegerWeights):
 class _Sums(Tiled):
     """The points of a tile take the place of the taps."""
 
-    @functools.cached_property
+    @cached_property
     def outer_taps(self) -> int:
         return POINTS
 
-    @functools.cached_property
+    @cached_property
     def run(self) -> int:
         return self.blocking.padded_inputs
 
-    @functools.cached_property
+    @cached_property
     def segment(self) -> int:
         return self.run
 

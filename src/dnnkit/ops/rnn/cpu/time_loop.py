@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.memory import odd_lines
+from dnnkit.core.forking import cached_property
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.loops import Loop
 from dnnkit.ops.matmul.cpu.blocking import WIDEST, Blocking, segment_of

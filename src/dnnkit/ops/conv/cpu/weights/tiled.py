@@ -5,7 +5,6 @@ register tiles add the box's products to the part's sums. The multipliers bound 
 copies. Short sums are added to longer ones, which keeps the rounding error small.
 """
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.memory import odd_lines
 from dnnkit.backends.cpu.values import I64, Index, Value
+from dnnkit.core.forking import cached_property
 from dnnkit.core.integers import ceil_div
 from dnnkit.ops.conv.cpu import costs
 from dnnkit.ops.conv.cpu.boxes import Box, Grid, unravel
@@ -44,18 +44,18 @@ class Tiled:
     def slabs(self) -> int:
         return self.part.slabs
 
-    @functools.cached_property
+    @cached_property
     def products(self) -> Products:
         taps, part = self.layer.taps, self.part
         return Products(part, ceil_div(taps * part.inputs, self.layer.lanes) if self.flat else taps * part.vectors)
 
-    @functools.cached_property
+    @cached_property
     def staging(self) -> Staging:
         part, wide = self.part, self.layer.dtype.accumulator
         room = part.inputs if self.flat else self._room(part.groups * part.inputs)
         return Staging(self.layer, wide, room, self.unfolded)
 
-    @functools.cached_property
+    @cached_property
     def dy_staging(self) -> Staging:
         room = self._room(self.part.groups * self.part.outputs)
         return Staging(self.layer.over_outputs(), self.layer.dtype.accumulator, room, (False,) * 3)
