@@ -9,6 +9,7 @@ import numpy as np
 
 from dnnkit.core import checks
 from dnnkit.core.activation import Activation
+from dnnkit.core.forking import cached_property
 from dnnkit.onnx import values
 from dnnkit.onnx.builder import Builder, Value
 from dnnkit.onnx.elements import wide
@@ -38,7 +39,7 @@ class Weights:
     b_hh: Value
     peepholes: Value
 
-    @functools.cached_property
+    @cached_property
     def packed(self) -> list[Value]:
         return [self.pack(each) if isinstance(each, np.ndarray) else each for each in (self.w_ih, self.w_hh)]
 
