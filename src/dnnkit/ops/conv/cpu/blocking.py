@@ -33,7 +33,7 @@ class Blocking(NamedTuple):
     @property
     def input_bytes(self) -> int:
         """Of the packed weights, for one input channel and tap of a block."""
-        return self.width * self.tile.operand.size
+        return (self.tile.outputs if isinstance(self.tile, DotTile) else self.width) * self.tile.operand.size
 
     @property
     def padded_inputs(self) -> int:

@@ -1,8 +1,9 @@
 """A window of one cell over planar images, as a matrix product whose lanes run along the pixels.
 
 Weights are broadcast against vectors of pixels, so neither they nor the images are transposed, and nothing is packed.
-A task is a stretch of one image by a block of output channels. The stretch is copied once, and the weights a piece at
-a time, while the next piece is fetched. The multipliers bound the speed.
+A task is a stretch of one image by a block of output channels. The pixels of a register tile are copied just before
+their first use and its results written at once, while those of the next tile are fetched. So the multipliers bound the
+speed, or for a layer of few channels the memory.
 
 A square image with an odd side has one pixel past its last vector, which at 7x7 would waste an eighth of the work.
 For that lone pixel the lanes run along the inputs instead.
@@ -10,6 +11,7 @@ For that lone pixel the lanes run along the inputs instead.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from dnnkit.backends.cpu import floats
@@ -21,8 +23,8 @@ from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.lanes import folded
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.memory import odd_lines
-from dnnkit.backends.cpu.runs import Run, spans
-from dnnkit.backends.cpu.values import I64, Value
+from dnnkit.backends.cpu.runs import Run, Span, partial_span, spans
+from dnnkit.backends.cpu.values import BOOL, I64, Value
 from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.settings import Settings
@@ -41,9 +43,10 @@ _MOST_OUTPUTS = 64  # in a block
 class Stretch(NamedTuple):
     image: Value
     first: Value
-    pixels: Value
-    vectors: Value  # without that of a lone pixel
+    pixels: Value  # without a lone one
     has_lone: Value
+    is_new: Value  # whether its pixels have yet to be copied
+    offsets: Value  # where x is not in order, a table with that of each pixel
 
 
 class Planar(NamedTuple):
@@ -52,11 +55,7 @@ class Planar(NamedTuple):
     layer: Layer
     x_in_order: bool  # whether the cells that are read follow each other
     inputs_last: bool  # whether an output's weights lie side by side, or else an input's
-
-    @property
-    def vectors(self) -> int:
-        """Of a register tile."""
-        return 4 if self.layer.target.registers > 16 else 3
+    vectors: int  # of a register tile
 
     @property
     def rows(self) -> int:
@@ -103,60 +102,63 @@ class Planar(NamedTuple):
         # Register tiles reach past the last output and pixel. Leftovers there could be subnormal, and so slow.
         fill_zeros(b, b.scratch("weights"), layer.dtype.accumulator, math.prod(self._piece) // self._size)
         with b.tasks() as task:
-            number, block = task // self.blocks, task % self.blocks
-            image, index = unravel(number, [0, b.argument("stretches")])
-            first = index * b.argument("stretch")
-            pixels = b.at_most(b.argument("pixels") - first, b.argument("stretch"))
-            has_lone = (pixels % layer.lanes).equals(1) & self.inputs_last
-            stretch = Stretch(
-                image, first, pixels, tile_count(pixels, layer.lanes) - b.select(has_lone, 1, 0), has_lone
-            )
-            with b.when_changed(number):
-                self._copy_pixels(b, stretch)
+            stretch, block = self._stretch(b, task // self.blocks), task % self.blocks
             with b.loop(layer.group_inputs, self.segment) as start:
                 self._copy_weights(b, block, start)
                 self._multiply(b, stretch, block, start)
-                with b.when(has_lone):
+                with b.when(stretch.has_lone):
                     self._multiply_lone(b, block, start)
-            self._write(b, stretch, block)
+            with b.when(stretch.has_lone):
+                self._write_lone(b, stretch, block)
         return b.module
 
-    def _plane(self, b: KernelBuilder, name: str, stretch: Stretch, channel: Value) -> Run:
-        tensor = self.layer.tensor(b, name).moved([stretch.image], channel)
-        return Run(tensor.start + stretch.first * tensor.dtype.size, tensor.dtype, tensor.dtype.size)
+    def _stretch(self, b: KernelBuilder, number: Value) -> Stretch:
+        layer, (image, index) = self.layer, unravel(number, [0, b.argument("stretches")])
+        first = index * b.argument("stretch")
+        pixels = b.at_most(b.argument("pixels") - first, b.argument("stretch"))
+        has_lone = (pixels % layer.lanes).equals(1) & self.inputs_last
+        x, offsets = layer.tensor(b, "x").moved([image]), b.stack(8 * (_MOST_VECTORS + self.vectors) * layer.lanes)
 
-    def _copy_pixels(self, b: KernelBuilder, stretch: Stretch) -> None:
+        def offset_of(pixel: Value) -> Value:
+            place = unravel(first + b.at_most(pixel, pixels - 1), [b.argument(f"outputs.{name}") for name in AXES])
+            return b.index(x.offset([0, *(layer.cell(b, axis, output) for axis, output in enumerate(place))]))
+
+        is_new = b.variable(b.constant(BOOL, False))
+        with b.when_changed(number):
+            is_new.set(b.constant(BOOL, True))
+            if not self.x_in_order:
+                with b.loop(pixels + self.vectors * layer.lanes) as pixel:
+                    b.store(offset_of(pixel), offsets + 8 * pixel)
+            with b.when(has_lone):
+                lone = Run(x.start + offset_of(pixels), layer.dtype, x.channel_stride)
+                for span in spans(b, b.index(layer.group_inputs), layer.lanes):
+                    b.store(lone.load(b, span), b.scratch("lone") + span.first * self._size)
+        return Stretch(image, first, pixels - b.select(has_lone, 1, 0), has_lone, is_new.get(), offsets)
+
+    def _plane(self, b: KernelBuilder, name: str, stretch: Stretch, channel: Value, pixel: Value) -> Run:
+        tensor = self.layer.tensor(b, name).moved([stretch.image], channel)
+        return Run(tensor.start + (stretch.first + pixel) * tensor.dtype.size, tensor.dtype, tensor.dtype.size)
+
+    def _copy_pixels(
+        self, b: KernelBuilder, stretch: Stretch, pixel: Value, count: int, start: Value, inputs: Value, to: Value
+    ) -> None:
+        """Those of a register tile of `count` vectors, for a segment of the inputs."""
         layer, lanes, size = self.layer, self.layer.lanes, self.layer.target.vector_bytes
-        vectors, offsets = tile_count(stretch.pixels, lanes), b.stack(8 * _MOST_VECTORS * lanes)
-        x = layer.tensor(b, "x").moved([stretch.image])
-        if not self.x_in_order:
-            with b.loop(vectors * lanes) as pixel:
-                sizes = [b.argument(f"outputs.{name}") for name in AXES]
-                place = unravel(stretch.first + b.at_most(pixel, stretch.pixels - 1), sizes)
-                cells = [layer.cell(b, axis, output) for axis, output in enumerate(place)]
-                b.store(b.index(x.offset([0, *cells])), offsets + 8 * pixel)
-        with b.loop(layer.group_inputs) as input:
-            target = b.scratch("pixels") + input * size
-            if self.x_in_order:
-                plane = self._plane(b, "x", stretch, input)
-                for span in spans(b, stretch.pixels, lanes):
-                    plane.prefetch(b, span, 4 * x.channel_stride)
-                    b.store(plane.load(b, span), target + span.first // lanes * self._vector_stride)
-            else:
-                start, type = x.moved(channel=input).start, floats.stored_type(layer.dtype)
-                with b.loop(vectors) as vector:
-                    entries = (offsets + vector * (8 * lanes) + 8 * lane for lane in range(lanes))
-                    gathered = b.vector([b.load(type, start + b.load(I64, entry)) for entry in entries])
-                    b.store(floats.widen(b, layer.dtype, gathered), target + vector * self._vector_stride)
-        end = b.scratch("pixels") + stretch.vectors * self._vector_stride
-        with b.when(stretch.has_lone), b.loop(layer.group_inputs) as input:
-            b.store(
-                b.load(floats.stored_type(layer.dtype.accumulator), end + input * size),
-                b.scratch("lone") + input * self._size,
-            )
-        with b.loop(tile_count(stretch.vectors, self.vectors) * (self.vectors - 1) - stretch.vectors) as extra:
-            beyond = end + extra * self._vector_stride
-            fill_zeros(b, beyond, layer.dtype.accumulator, layer.group_inputs * lanes)
+        left, type = stretch.pixels - pixel, floats.stored_type(layer.dtype)
+        for is_whole in b.either(left >= count * lanes) if self.x_in_order else (False,):
+            with b.loop(inputs) as input:
+                plane = self._plane(b, "x", stretch, start + input, pixel)
+                for vector in range(count):
+                    if is_whole:
+                        values = plane.load(b, Span(b.index(vector * lanes), lanes))
+                    elif self.x_in_order:
+                        values = plane.load(b, partial_span(b, b.index(vector * lanes), lanes, left - vector * lanes))
+                    else:
+                        x = layer.tensor(b, "x").moved([stretch.image], start + input).start
+                        entries = stretch.offsets + 8 * (pixel + vector * lanes)
+                        cells = [b.load(type, x + b.load(I64, entries + 8 * lane)) for lane in range(lanes)]
+                        values = floats.widen(b, layer.dtype, b.vector(cells))
+                    b.store(values, to + (input * size + vector * self._vector_stride))
 
     def _sizes(self, b: KernelBuilder, block: Value, start: Value) -> tuple[Value, Value]:
         """The outputs and the inputs of a piece of weights."""
@@ -178,38 +180,72 @@ class Planar(NamedTuple):
 
     def _multiply(self, b: KernelBuilder, stretch: Stretch, block: Value, start: Value) -> None:
         layer, size, (runs, pitch) = self.layer, self.layer.target.vector_bytes, self._piece
-        type, tile = floats.sum_type(b, layer.dtype), BroadcastTile(layer.dtype.accumulator)
-        output_stride, input_stride = (pitch, self._size) if self.inputs_last else (self._size, pitch)
-        (outputs, inputs), vectors = self._sizes(b, block, start), stretch.vectors
+        (outputs, inputs), vectors = self._sizes(b, block, start), tile_count(stretch.pixels, layer.lanes)
         is_last = start + self.segment >= layer.group_inputs
         following, run_stride = self._weights(
             b, b.select(is_last, (block + 1) % self.blocks, block), b.select(is_last, 0, start + self.segment)
         )
         tiles, cursor = tile_count(vectors, self.vectors) * tile_count(outputs, self.rows), b.variable(following)
-        share, out = (tiles + (runs - 1)) // b.at_least(tiles, 1), self._plane(b, "out", stretch, block * self.block)
+        share = (tiles + (runs - 1)) // b.at_least(tiles, 1)
         for first, count in row_tiles(b, vectors, self.vectors):
-            pixels = b.scratch("pixels") + (first * self._vector_stride + start * size)
+            pixel, beyond = first * layer.lanes, (first + count) * layer.lanes
+            # With one block they are not needed again, so all use the same lines of the first-level cache.
+            pixels = b.scratch("pixels") + (first * self._vector_stride + start * size if self.blocks > 1 else 0)
+            with b.when(stretch.is_new):
+                self._copy_pixels(b, stretch, pixel, count, start, inputs, pixels)
             with b.loop(outputs, self.rows) as output:
                 with b.loop(share):
                     self._prefetch(b, cursor.get(), pitch * layer.dtype.size // self._size)
                     cursor.set(cursor.get() + run_stride)
                 with b.when(is_last), b.loop(self.rows) as row:
-                    plane = out.at(first * layer.lanes) + (output + row) * layer.tensor(b, "out").channel_stride
-                    self._prefetch(b, plane, count * layer.lanes * out.dtype.size)
-                weights = b.scratch("weights") + output * output_stride
-                sums = [tile.start(b, [b.constant(type, -0.0)] * count) for _ in range(self.rows)]
-                with b.loop(inputs, self.turn) as input:
-                    x, w = pixels + input * size, weights + input * input_stride
-                    for step in range(self.turn):
-                        panel = [b.load(type, x + (v * self._vector_stride + step * size)) for v in range(count)]
-                        tile.multiply(
-                            b, sums, [w + (r * output_stride + step * input_stride) for r in range(self.rows)], panel
-                        )
+                    for name in ("out", "residual")[: 1 + bool(layer.residual)]:
+                        plane = self._plane(b, name, stretch, block * self.block + output + row, pixel)
+                        self._prefetch(b, plane.start, self.vectors * layer.lanes * plane.dtype.size)
+                fetch = self._fetching(b, stretch, start, beyond, output // self.rows)
+                totals = self._tile(b, count, pixels, output, inputs, fetch)
                 corner = b.scratch("sums") + (output * self._sums_stride + first * size)
                 slots = [corner + (r * self._sums_stride + v * size) for r in range(self.rows) for v in range(count)]
-                totals = [total for row in sums for total in tile.finish(b, row)]
-                for total, slot in zip(with_earlier(b, totals, slots, start > 0), slots):
-                    b.store(total, slot)
+                totals = with_earlier(b, totals, slots, start > 0)
+                for is_whole in b.either(is_last):
+                    if is_whole:
+                        self._write_tile(b, stretch, block * self.block + output, outputs - output, pixel, totals)
+                    else:
+                        for total, slot in zip(totals, slots):
+                            b.store(total, slot)
+
+    def _fetching(
+        self, b: KernelBuilder, stretch: Stretch, start: Value, pixel: Value, tile: Value
+    ) -> Callable[[], None]:
+        """For each input in turn, that tile's share of the lines of x that the next pixels lie in."""
+        if not self.x_in_order:
+            return lambda: None
+        lines = ceil_div(self.vectors * self.layer.lanes * self.layer.dtype.size, CACHE_LINE)
+        share = ceil_div(lines, self.block // self.rows)
+        at = b.variable(self._plane(b, "x", stretch, start, pixel).start + tile * (share * CACHE_LINE))
+        step = b.select(stretch.is_new & (tile * share < lines), self.layer.tensor(b, "x").channel_stride, 0)
+
+        def fetch() -> None:
+            self._prefetch(b, at.get(), share * CACHE_LINE)
+            at.set(at.get() + step)
+
+        return fetch
+
+    def _tile(
+        self, b: KernelBuilder, count: int, pixels: Value, output: Value, inputs: Value, fetch: Callable[[], None]
+    ) -> list[Value]:
+        """The sums over a segment, row by row."""
+        size, pitch = self.layer.target.vector_bytes, self._piece[1]
+        type, tile = floats.sum_type(b, self.layer.dtype), BroadcastTile(self.layer.dtype.accumulator)
+        output_stride, input_stride = (pitch, self._size) if self.inputs_last else (self._size, pitch)
+        weights = b.scratch("weights") + output * output_stride
+        sums = [tile.start(b, [b.constant(type, -0.0)] * count) for _ in range(self.rows)]
+        with b.loop(inputs, self.turn) as input:
+            x, w = pixels + input * size, weights + input * input_stride
+            for step in range(self.turn):
+                panel = [b.load(type, x + (v * self._vector_stride + step * size)) for v in range(count)]
+                tile.multiply(b, sums, [w + (r * output_stride + step * input_stride) for r in range(self.rows)], panel)
+                fetch()
+        return [total for row in sums for total in tile.finish(b, row)]
 
     def _multiply_lone(self, b: KernelBuilder, block: Value, start: Value) -> None:
         """Each output has a vector of sums, whose lanes are added up at the end."""
@@ -231,29 +267,51 @@ class Planar(NamedTuple):
 
     def _prefetch(self, b: KernelBuilder, start: Value, nbytes: int) -> None:
         for line in range(0, nbytes, CACHE_LINE):
-            b.prefetch(start + line)
+            b.prefetch(start + line, level=1)
 
-    def _write(self, b: KernelBuilder, stretch: Stretch, block: Value) -> None:
-        layer, type = self.layer, floats.sum_type(b, self.layer.dtype)
-        parameters = layer.epilogue.activation_parameters(b, type)
+    def _write_tile(
+        self, b: KernelBuilder, stretch: Stretch, channel: Value, outputs: Value, pixel: Value, totals: list[Value]
+    ) -> None:
+        """A tile that reaches past those outputs or the stretch goes through memory, and a loop takes what exists."""
+        lanes, size, count = self.layer.lanes, b.target.vector_bytes, len(totals) // self.rows
+        left, spilled = stretch.pixels - pixel, b.stack(len(totals) * size)
+        for is_inside in b.either((outputs >= self.rows) & (left >= count * lanes)):
+            if is_inside:
+                for row in range(self.rows):
+                    write = self._writer(b, stretch, channel + row, pixel)
+                    for vector in range(count):
+                        write(Span(b.index(vector * lanes), lanes), totals[row * count + vector])
+                continue
+            for index, total in enumerate(totals):
+                b.store(total, spilled + index * size)
+            with b.loop(b.at_most(outputs, self.rows)) as output:
+                write = self._writer(b, stretch, channel + output, pixel)
+                for span in spans(b, b.at_most(left, count * lanes), lanes):
+                    write(span, b.load(totals[0].type, spilled + (output * (count * size) + span.first * self._size)))
+
+    def _write_lone(self, b: KernelBuilder, stretch: Stretch, block: Value) -> None:
+        lanes, type = self.layer.lanes, floats.sum_type(b, self.layer.dtype)
         with b.loop(self._sizes(b, block, b.index(0))[0]) as output:
-            channel, sums = block * self.block + output, b.scratch("sums") + output * self._sums_stride
-            bias, out = (
-                b.shuffle(layer.load_bias(b, channel, 1), [0] * layer.lanes),
-                self._plane(b, "out", stretch, channel),
-            )
-            residual = layer.residual and self._plane(b, "residual", stretch, channel)
-            with b.when(stretch.has_lone):
-                lone = b.load(type, b.scratch("lone_sums") + output * b.target.vector_bytes)
-                b.store(
-                    folded(b, lone, lambda x, y: x + y, layer.lanes), sums + stretch.vectors * b.target.vector_bytes
-                )
-            for span in spans(b, stretch.pixels, layer.lanes):
-                total = b.load(type, sums + span.first * self._size) + bias
-                if residual:
-                    total += residual.load(b, span)
-                result = activate(b, layer.epilogue.activation, total, parameters)
-                out.store(b, span, layer.epilogue.blend(b, result, functools.partial(out.load, b, span)))
+            sums = b.load(type, b.scratch("lone_sums") + output * b.target.vector_bytes)
+            write = self._writer(b, stretch, block * self.block + output, stretch.pixels)
+            total = b.resize(folded(b, sums, lambda x, y: x + y, lanes), lanes)
+            write(partial_span(b, b.index(0), lanes, b.index(1)), total)
+
+    def _writer(
+        self, b: KernelBuilder, stretch: Stretch, channel: Value, pixel: Value
+    ) -> Callable[[Span, Value], None]:
+        """The epilogue for sums of one channel, whose spans count from that pixel."""
+        layer, out = self.layer, self._plane(b, "out", stretch, channel, pixel)
+        parameters = layer.epilogue.activation_parameters(b, floats.sum_type(b, layer.dtype))
+        bias = b.shuffle(layer.load_bias(b, channel, 1), [0] * layer.lanes)
+        residual = layer.residual and self._plane(b, "residual", stretch, channel, pixel)
+
+        def write(span: Span, total: Value) -> None:
+            total = total + bias + residual.load(b, span) if residual else total + bias
+            result = activate(b, layer.epilogue.activation, total, parameters)
+            out.store(b, span, layer.epilogue.blend(b, result, functools.partial(out.load, b, span)))
+
+        return write
 
     # Planning
 
@@ -278,7 +336,7 @@ class Planar(NamedTuple):
             "pixels": round_up(vectors, self.vectors) * self._vector_stride,
             "weights": math.prod(self._piece),
             "sums": self.block * self._sums_stride,
-            "lone": self.layer.group_inputs * self._size,
+            "lone": round_up(self.layer.group_inputs, self.layer.lanes) * self._size,
             "lone_sums": self.block * self.layer.target.vector_bytes,
         }
         arguments = {"pixels": pixels, "stretch": stretch, "stretches": ceil_div(pixels, stretch)}
@@ -289,8 +347,8 @@ class Planar(NamedTuple):
         outputs, reach = round_up(layer.group_outputs, self.rows), ceil_div(vectors, self.vectors) * (self.vectors - 1)
         saved = 0.6 * (self.inputs_last and _pixels(problem) == (vectors - 1) * layer.lanes + 1)  # by a lone pixel
         multiplying = outputs * layer.group_inputs * (max(vectors, reach) - saved) / 2
-        copying = layer.group_inputs * (outputs / layer.lanes + vectors * (3 if self.x_in_order else layer.lanes))
-        finishing = outputs * (vectors * (ceil_div(layer.group_inputs, self.segment) + 2) + 10)
+        copying = layer.group_inputs * (5 * outputs / layer.lanes + vectors * (3 if self.x_in_order else layer.lanes))
+        finishing = outputs * (vectors * ceil_div(layer.group_inputs, self.segment) / 2 + 2)
         return problem.batch * ceil_div(_pixels(problem), layer.lanes) / vectors * (multiplying + copying + finishing)
 
 
@@ -312,4 +370,5 @@ def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
     if not (pointwise and written and _pixels(problem) > 1 and (w.is_unit_stride(0) or w.is_unit_stride(1))):
         return []
     in_order = _has_dense_planes(problem.x) and problem.x.shape[2:] == problem.out.shape[2:]
-    return offers(problem, settings, [Planar(layer, in_order, w.is_unit_stride(1))])
+    widths = (4, 6) if layer.target.registers > 16 else (3,)
+    return offers(problem, settings, [Planar(layer, in_order, w.is_unit_stride(1), vectors) for vectors in widths])

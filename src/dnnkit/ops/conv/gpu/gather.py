@@ -154,12 +154,13 @@ def _seconds(problem: ConvProblem, card: Card, tile: _Tile, splits: int = 1) -> 
     store_ns = 300 + tile.pixels * tile.filters * size / 30
     if problem.out.dtype.size not in problem.out.strides:  # A phase of a planar gradient stores parts of sectors.
         store_ns += 0.4 * tile.pixels * tile.filters
+    least_ns = 380 if tile.unit is _FLOAT64 else 200  # of a step that nothing overlaps
     return cost.seconds(
         card,
         programs=_count(problem, tile) * splits,
         resident=2 if tile.filters >= 64 else 4,
         busy_ns=steps * step_ns + store_ns,
-        alone_ns=steps * max(step_ns * (1.0 if tile.stages > 3 else 1.2), 200) + store_ns,
+        alone_ns=steps * max(step_ns * (1.0 if tile.stages > 3 else 1.2), least_ns) + store_ns,
         memory_bytes=problem.bytes_moved,
     )
 
