@@ -28,6 +28,7 @@ CALLS = [
     ("weights", "direct", "small_groups", problem(*GROUPED, "float16")),
     ("weights", "direct", "depthwise", problem(GROUPED[0], (128, 1, 2, 2), "float32")),
     ("weights", "winograd", "F(2)", problem(*LINE, "float64", blend=(1, 1))),
+    ("data", "gemm", "columns", problem(*STEM, "float32", stride=2, contiguous=True)),
     ("forward", "gemm", "patches", problem(*LINE, "float32", contiguous=True)),
     ("forward", "fft", "tiles", problem(*LINE, "float16", residual=True)),
 ]

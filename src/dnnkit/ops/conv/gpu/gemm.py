@@ -1,7 +1,8 @@
 """Convolution as a matrix product with the im2col matrix, which is stored a piece at a time.
 
 Writing and reading that matrix bounds the speed. In return the product gets whole vectors and needs no padding,
-whatever the layout, the channels and the padding mode of the image.
+whatever the layout, the channels and the padding mode of the image. The gradient of the data can also go the other way,
+through col2im.
 """
 
 from dataclasses import replace
