@@ -3,6 +3,7 @@
 import pytest
 
 from tests.cpu.scripts import DRY_CALLS, ONES, run
+from tests.effort import THOROUGH
 
 BUSY_TORCH = "import torch; torch.set_num_threads(2); torch.ones(10**6).sum()"
 
@@ -102,7 +103,7 @@ def test_no_primitive_imports_or_caches_where_a_fork_would_not_wait():
     assert run(DRY_CALLS, script) == ""
 
 
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.parametrize("method", ["spawn", *["forkserver"] * THOROUGH])
 def test_a_new_process_takes_packed_weights_and_hands_back_results_and_errors(method):
     script = f"""
         import multiprocessing
