@@ -55,6 +55,7 @@ def work(connection, options):
     patch = pytest.MonkeyPatch()
     guarded.guard_workspaces(patch)
     if options.device == "gpu":
+        os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"  # or each process would keep gigabytes of a card
         from tests.gpu import conftest
 
         conftest.use_a_gpu(patch)

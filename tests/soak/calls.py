@@ -7,6 +7,7 @@ from dnnkit.core import settings
 from dnnkit.core.dtypes import ARRAY_DTYPES
 from dnnkit.core.spec import CPU
 from dnnkit.dispatch import data
+from dnnkit.dispatch.algorithm import OpenKernel
 from dnnkit.dispatch.choose import survey
 from dnnkit.dispatch.plan import bind_all
 from dnnkit.dispatch.tuning.subject import Subject
@@ -17,7 +18,7 @@ from dnnkit.ops.rnn.stacked import Stacked
 class Call:
     def __init__(self, function, *positional, **named):
         self.function, self.positional, self.named = function, positional, named
-        self.primitive, arrays, self._options, self._values = bind_all(function, positional, named)
+        self.primitive, arrays, self.options, self.values = bind_all(function, positional, named)
         stacked = isinstance(self.primitive, Stacked)
         self.given = dict(zip(self.primitive._names(arrays) if stacked else self.primitive.arrays, arrays))
         self.in_place = None  # the name of the input that `out` is
@@ -29,11 +30,23 @@ class Call:
 
     @cached_property
     def problem(self):
-        return self.primitive.problem(self.given, self._options)
+        return self.primitive.problem(self.given, self.options)
+
+    @property
+    def operands(self):
+        """The names and specs of a kernel's arrays: the inputs, and then the results, `out` first."""
+        operands = Subject(self.primitive, self.problem, self.given, self.values, settings.current()).operands
+        return operands[: len(self.given) - 1], operands[len(self.given) - 1 :]
 
     @cached_property
-    def subject(self):
-        return Subject(self.primitive, self.problem, self.given, self._values, settings.current())
+    def parameters(self):
+        names = self.primitive.parameters
+        return self.problem.parameters(**dict(zip(names, self.values))) if names else None
+
+    def bound(self, candidate):
+        """What runs that candidate on a kernel's arrays and their addresses."""
+        kernel = self.primitive.build(self.problem, candidate)
+        return kernel.bind(self.parameters) if isinstance(kernel, OpenKernel) else kernel.run
 
     def offers(self):
         """Every variant of every algorithm that takes it, with those that "auto" prefers first."""
@@ -51,7 +64,7 @@ class Call:
         problem = self.problem
         if self.function is dk.rnn:
             defaults = dict.fromkeys(("h0", "c0", "seed", "lengths", "peepholes")) | {"dropout": 0.0}
-            network, stack = self._options[0], list(self.given.values())[3:-1]
+            network, stack = self.options[0], list(self.given.values())[3:-1]
             flat = defaults | dict(zip(("x", "weights"), self.positional)) | self.named
             return dk.RnnSaved(flat | {"network": network, "stack": stack}, problem.reserve.spec)
         kept = {f"saved.{role}": problem.operands[role] for role in problem.kept_roles}

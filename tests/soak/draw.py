@@ -4,6 +4,7 @@ Compiling costs far more than running, so seeds come in families. A family share
 which `form` draws. Its members differ in what reaches a kernel at run time, which `size` draws.
 """
 
+import itertools
 import math
 import random
 from dataclasses import replace
@@ -12,7 +13,6 @@ from dnnkit.core.dtypes import ARRAY_DTYPES, DTYPES
 from dnnkit.core.spec import ArraySpec, channels_last_order
 
 FAMILY = 20  # seeds
-FAR = 2**32  # elements that a far array spans, so that neither a signed nor an unsigned 32-bit offset reaches its end
 
 
 class Draw:
@@ -22,6 +22,8 @@ class Draw:
         self.dtype = self.pick("float32", *DTYPES, *["float16"] * 2 * (device.kind == "gpu"))
         self._layout = self.pick("channels_last", "channels_last", "contiguous")
         self._untidiness = self.pick(0, 0, 0.3, 1)  # The fastest kernels take only dense arrays in one layout.
+        # The elements that a far array spans. A card cannot leave its gaps without memory, so it has just one.
+        self._far = itertools.repeat(2**32) if device.kind == "cpu" else iter([2**31])
         self._scale = self.size.choices((0.05, 1, 12), (3, 16, 1))[0]
 
     def pick(self, *choices):
@@ -64,13 +66,13 @@ class Draw:
             order = self.pick(order, order, channels_last_order(rank), range(rank), self.form.sample(range(rank), rank))
             quirks = None, "slice", "slice", "spaced", "far", "unaligned", None if written else "broadcast"
             quirk = self.pick(*quirks, "reversed" if self.device.kind == "cpu" else None)
-        chosen = self.form.randrange(max(rank, 1))
+        chosen, far = self.form.randrange(max(rank, 1)), next(self._far, 0) if quirk == "far" else 0
 
         steps, step = [0] * rank, 1
         for dimension in reversed(order):
             here, size = quirk if dimension == chosen else None, shape[dimension]
-            if here == "far" and 1 < size < 1000 and step < FAR:  # A page of memory goes to each of its cells.
-                step = math.ceil(FAR / (size - 1) / 64) * 64 + 64 * self.size.randint(1, 9)
+            if here and step < far and 1 < size < 1000:  # A page of memory goes to each of its cells.
+                step = math.ceil(far / (size - 1) / 64) * 64 + 64 * self.size.randint(1, 9)
             step *= 2 if here == "spaced" else 1
             steps[dimension] = {"broadcast": 0, "reversed": -step}.get(here, step) * (size > 1)
             step *= size + (self.size.choice((1, 3, 8, 16)) if here == "slice" else 0)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from dnnkit.core import settings
 from dnnkit.core.arrays import Packed, addresses, to_numpy
 from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch import data
-from dnnkit.dispatch.algorithm import OpenKernel
 from dnnkit.dispatch.verify import tolerance_of
 from tests.soak.placing import Placed
 
@@ -18,12 +18,8 @@ WORST = 4  # tolerances of the largest result that any one may be off by, since 
 class Trial:
     def __init__(self, call, seed):
         self.call, random = call, np.random.default_rng(seed)
-        primitive, problem, subject = call.primitive, call.problem, call.subject
-        self._parameters = None
-        if primitive.parameters:
-            self._parameters = problem.parameters(**dict(zip(primitive.parameters, subject.values)))
+        primitive, problem, (given, results) = call.primitive, call.problem, call.operands
         # A result may have the name of an input, so the two are kept apart.
-        given, results = subject.operands[: len(call.given) - 1], subject.operands[len(call.given) - 1 :]
         self._inputs, self._results = (
             {name: Placed(spec, at_end=random.random() < 0.7) for name, spec in each if spec}
             for each in (given, results)
@@ -38,21 +34,19 @@ class Trial:
 
         self._arrays = [spec and _argument(self._inputs[name]) for name, spec in given]
         self._arrays += [self._results[name].array for name, _ in results]
-        primitive.complete(problem, completed := list(self._arrays), subject.values)
+        primitive.complete(problem, completed := list(self._arrays), call.values)
         for (name, _), array, own in zip(given, completed, self._arrays):
             if array is not own:
                 self._inputs[name].write(to_numpy(array))
 
         self._old = {name: placed.read() for name, placed in self._inputs.items()}
         old = [*(self._old.get(name) for name, _ in given), call.given["out"] and self._results["out"].read()]
-        expectation = primitive.expect(problem, old, self._parameters, 1)
+        expectation = primitive.expect(problem, old, call.parameters, 1)
         self._expectations = {"out": expectation, **expectation.others}
 
     def fault_of(self, candidate):
         """What that candidate does wrong, or None. A stray access ends the process."""
-        kernel = self.call.primitive.build(self.call.problem, candidate)
-        run = kernel.bind(self._parameters) if isinstance(kernel, OpenKernel) else kernel.run
-        run(tuple(self._arrays), addresses(self._arrays))
+        self.call.bound(candidate)(tuple(self._arrays), addresses(self._arrays))
 
         for name, placed in (*self._inputs.items(), *self._results.items()):
             if not placed.has_clean_gaps():
@@ -62,7 +56,7 @@ class Trial:
                 return f"the input {name} was changed"
         for name, expectation in self._expectations.items():
             placed = self._results[name]
-            tolerance = tolerance_of(expectation, placed.spec, self.call.subject.settings)
+            tolerance = tolerance_of(expectation, placed.spec, settings.current())
             if fault := fault_in(placed.read(), expectation, tolerance):
                 return f"in {name}, {fault}"
         return None

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import torch
+
 from dnnkit.backends.gpu import launch
 from dnnkit.backends.gpu.arguments import VECTOR_BYTES
 from dnnkit.backends.gpu.card import Card
@@ -66,6 +68,8 @@ def prepare(step: Step, card: Card, *, call: str, debug: bool) -> Queue:
     def run(addresses: Sequence[int], memory: Sequence[Any]) -> None:
         try:
             function(*(_tensor(array, memory[array.slot]) for array in arrays))
+        except torch.OutOfMemoryError:  # which is no fault of the device's
+            raise
         except RuntimeError as error:
             raise launch.fault(error, call) from None
 

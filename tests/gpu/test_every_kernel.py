@@ -1,0 +1,116 @@
+"""Calls that between them launch every GPU kernel, with partial tiles and exact bounds, for `make sanitize`."""
+
+import ast
+import functools
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import dnnkit as dk
+from dnnkit.backends.gpu import card, launch
+from dnnkit.backends.gpu.arguments import leaves
+from dnnkit.backends.gpu.program import Program
+from dnnkit.core.spec import Device
+from tests.effort import THOROUGH
+from tests.gpu.cross_compile import CARDS
+from tests.gpu.device import needs_card
+from tests.soak.calls import Call, dense
+from tests.soak.trial import Trial
+from tests.soak.usual import usual_calls
+
+GPU = Device("gpu")
+
+
+def _calls():
+    def array(*shape, layout="channels_last"):
+        return dense(shape, "float16", layout, GPU)
+
+    usual, x, planar = usual_calls(3, 9, device=GPU), array(3, 20, 13, 11), array(3, 20, 7, 7, layout="contiguous")
+    ragged = usual["rnn"].but(lengths=[step % 10 for step in range(27)], training=True)
+    return usual | {
+        "reflected": Call(dk.conv_backward_data, x, array(20, 20, 3, 3), x.shape, padding=1, padding_mode="reflect"),
+        "stem": Call(
+            dk.conv_backward_data, array(3, 64, 15, 15), array(64, 3, 7, 7), (3, 3, 30, 30), stride=2, padding=3
+        ),
+        "unfold": Call(dk.im2col, planar, 3, padding=1, order="unfold"),
+        "wide lrn": Call(dk.lrn_backward, x, x, 21, region="within"),
+        "deep matmul": Call(dk.matmul, array(3, 5000), array(5000, 37)),
+        "uneven pool": Call(dk.adaptive_max_pool, x, 4, return_indices=True),
+        "uneven pool gradient": Call(dk.adaptive_avg_pool_backward, array(3, 20, 4, 4), x.shape),
+        "small planes": Call(dk.adaptive_avg_pool, planar),
+        "short rows": Call(dk.softmax, planar, 3),
+        "ragged": ragged,
+        "ragged gradient": Call(dk.rnn_backward, ragged.problem.out, ragged.saved()),
+    }
+
+
+CALLS = _calls()
+
+
+def programs_of(call, candidate):
+    """Those that it would launch. Nothing is compiled."""
+    programs = []
+    with (
+        mock.patch.object(launch, "_launcher", lambda program, *_: programs.append(program)),
+        mock.patch.object(Program, "compile_ahead"),
+    ):
+        call.bound(candidate)
+    return programs
+
+
+def cover(calls):
+    """For each call, the candidates that give its primitive a kernel that it has not had; and all those kernels."""
+    chosen, seen = {name: [] for name in calls}, set()
+    for name, call in calls.items():
+        for _, candidate in call.offers():
+            if new := {(call.function, program.kernel.fn) for program in programs_of(call, candidate)} - seen:
+                chosen[name].append(candidate)
+                seen |= new
+    return chosen, {f"{kernel.__module__}.{kernel.__name__}" for _, kernel in seen}
+
+
+def kernels_in_the_source():
+    """A kernel is what waits for the stream, by `begin` or one of the helpers that are named like it."""
+    root = Path(dk.__file__).parent
+    return {
+        ".".join([*path.relative_to(root.parent).with_suffix("").parts, function.name])
+        for path in root.rglob("*.py")
+        if "gpu" in str(path.relative_to(root))
+        for function in ast.parse(path.read_text()).body
+        if isinstance(function, ast.FunctionDef) and function.decorator_list and not function.name.startswith("begin")
+        if any(isinstance(node, ast.Call) and "begin" in ast.unparse(node.func) for node in ast.walk(function))
+    }
+
+
+@pytest.fixture
+def hopper(monkeypatch):
+    monkeypatch.setattr(card, "_detect", lambda index: CARDS["sm_90"])
+    monkeypatch.setattr(card.Card, "runs_ptx", True)
+
+
+def test_the_calls_reach_every_kernel(hopper):
+    assert cover(CALLS)[1] == kernels_in_the_source()
+
+
+@pytest.mark.skipif(not THOROUGH, reason="takes seconds")
+@pytest.mark.parametrize(("batch", "side"), [(2**15 + 1, 16), (1, 2900)])
+def test_no_argument_outgrows_its_32_bits(batch, side, hopper):
+    """The launcher would cut it short without a word."""
+    for name, call in usual_calls(batch, side, device=GPU).items():
+        for _, candidate in call.offers()[:3]:
+            for program in programs_of(call, candidate):
+                narrow = [each for _, each in leaves(program.ordered) if getattr(each, "type", None) == "i32"]
+                assert all(-(2**31) <= getattr(each, "value", 0) < 2**31 for each in narrow), (name, candidate.variant)
+
+
+@needs_card
+@pytest.mark.parametrize("name", CALLS)
+def test_each_kernel(name):
+    for candidate in _chosen()[name]:
+        assert Trial(CALLS[name], 0).fault_of(candidate) is None, candidate.variant
+
+
+@functools.cache
+def _chosen():
+    return cover(CALLS)[0]
