@@ -18,9 +18,11 @@ def _machine(target: Target) -> llvm.TargetMachine:
     )
 
 
-@functools.cache
 def _passes(target: Target) -> tuple[llvm.ModulePassManager, llvm.PassBuilder]:
-    """Generators unroll and vectorise for themselves, so all that is left is to put variables in registers."""
+    """Generators unroll and vectorise for themselves, so all that is left is to put variables in registers.
+
+    They serve one module: a run leaves callbacks in the builder that point into its own stack frame.
+    """
     manager = llvm.create_new_module_pass_manager()
     manager.add_sroa_pass()
     return manager, llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options(speed_level=0))
