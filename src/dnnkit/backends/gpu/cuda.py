@@ -17,6 +17,7 @@ from dnnkit.backends.gpu.arguments import Pointer, Scalar, TensorMap, leaves
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.program import Program
 from dnnkit.core.arrays import aligned_bytes
+from dnnkit.core.errors import Unsupported
 
 _SCALARS: dict[str, Any] = {
     "i32": ctypes.c_int32,
@@ -54,6 +55,8 @@ class CudaLauncher:
 
     def __init__(self, program: Program, card: Card) -> None:
         compiled = program.compile(card)
+        if any(getattr(compiled.metadata, f"{kind}_scratch_size", 0) for kind in ("global", "profile")):
+            raise Unsupported(f"{compiled.name} needs scratch memory from Triton's launcher, as under its profiler")
         self._context = driver.primary_context(card.index)
         self._module = modules.load(card.index, compiled.name, compiled.kernel, compiled.metadata.shared)
         wishes = {
