@@ -75,10 +75,14 @@ def weight_gradient_at(
     rows = groups[:, None] * forward.group_outputs + outputs
     gradients = np.moveaxis(dy, 1, 0)[rows].astype(np.float64).reshape(*rows.shape, -1)
     padded = np.moveaxis(x, 1, 0)[groups[:, None] * forward.group_inputs + inputs].astype(np.float64)
+    axes = list(forward.axes)
     for index, axis in enumerate(forward.axes, 3):
-        cells = axis.source(
-            np.arange((axis.output - 1) * axis.stride + axis.extent) - axis.before, forward.padding_mode
-        )
+        if (length := (axis.output - 1) * axis.stride + axis.extent) <= axis.window * axis.output:
+            read = np.arange(length)
+        else:  # Most of it is never read, so each tap's cells go side by side instead.
+            read = np.add.outer(np.arange(axis.window) * axis.dilation, np.arange(axis.output) * axis.stride).ravel()
+            axes[index - 3] = Axis(len(read), axis.window, dilation=axis.output)
+        cells = axis.source(read - axis.before, forward.padding_mode)
         padded = padded.take(cells, index)
         np.moveaxis(padded, index, 0)[cells < 0] = 0
 
@@ -87,7 +91,7 @@ def weight_gradient_at(
         for tap in np.ndindex(problem.out.shape[2:]):
             met = [
                 slice(t * axis.dilation, t * axis.dilation + (axis.output - 1) * axis.stride + 1, axis.stride)
-                for t, axis in zip(tap, forward.axes)
+                for t, axis in zip(tap, axes)
             ]
             total[..., *tap] = gradients @ padded[..., *met].reshape(len(groups), len(inputs), -1).swapaxes(1, 2)
         old = out[rows[..., None], inputs].astype(np.float64) if out is not None and problem.epilogue.beta else None
