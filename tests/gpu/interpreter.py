@@ -16,7 +16,6 @@ from dnnkit.core.arrays import describe, is_tensor, unpacked
 from dnnkit.core.spec import Device
 from dnnkit.dispatch import primitive
 from dnnkit.ops.conv.gpu.transforms import points
-from dnnkit.ops.rnn import stacked
 
 # An A100 cut down, so that small problems get the large tiles. The interpreter cannot run what is Hopper's alone.
 CARD = card.Card(0, "cuda", 80, multiprocessors=1, shared_bytes=163 << 10)
@@ -26,7 +25,6 @@ _NUMPY_TYPES = {"i32": np.int32, "i64": np.int64, "fp32": np.float32, "fp64": np
 
 def install(monkeypatch):
     monkeypatch.setattr(primitive, "describe", _describe)
-    monkeypatch.setattr(stacked, "describe", _describe)
     monkeypatch.setattr(card, "_detect", lambda index: CARD)
     monkeypatch.setattr(launch, "CudaLauncher", Launcher)
     monkeypatch.setattr(Program, "compile_ahead", lambda self, card: None)

@@ -14,10 +14,12 @@ import numpy as np
 from dnnkit.core import pages
 from dnnkit.core.dtypes import ARRAY_DTYPES, DTYPES, DType
 from dnnkit.core.errors import InvalidArgument
-from dnnkit.core.spec import CPU, ArraySpec, Device, dense_strides
+from dnnkit.core.spec import CPU, ArraySpec, Device, check_size, dense_strides
 
 CACHE_LINE = 64
+UNKEYABLE = (AttributeError, KeyError, RuntimeError, TypeError)  # from `signatures`, and from hashing options
 
+_FREED_BELOW = 1 << 38  # A view of a freed storage gives its offset as its address. Few real ones are as low.
 _BYTE = np.dtype(np.uint8)
 _DATA_FIELD = object.__basicsize__  # NumPy's ABI puts the data pointer right after the object's header
 _word_at = ctypes.c_size_t.from_address
@@ -73,7 +75,7 @@ def unpacked(array: Any) -> Any:
 
 
 def signatures(arrays: Sequence[Any]) -> list[Any]:
-    """All that `describe` looks at, unchecked and as cheaply as it can be had. Raises on an unknown kind of array."""
+    """All that `describe` looks at, unchecked and as cheaply as it can be had. An unknown kind raises UNKEYABLE."""
     found: list[Any] = []
     for array in arrays:
         if array is None:
@@ -94,14 +96,11 @@ def signatures(arrays: Sequence[Any]) -> list[Any]:
 def describe(name: str, array: Any) -> ArraySpec:
     """Check the argument called `name`, and say what kernels need to know of it."""
     packed, outlier_bits = (True, array.outlier_bits) if isinstance(array, Packed) else (False, None)
-    array = unpacked(array)
+    check_readable(name, array := unpacked(array))
     if isinstance(array, np.ndarray):
-        if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
-            raise InvalidArgument(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled()")
         dtype = _dtype(name, str(array.dtype))
         strides, device, aligned = array.strides, CPU, True
     elif is_tensor(array):
-        _check_tensor(name, array)
         dtype = _dtype(name, str(array.dtype).removeprefix("torch."))
         strides = tuple(step * dtype.size for step in array.stride())
         device = CPU if array.is_cpu else Device("gpu", array.device.index)
@@ -110,7 +109,7 @@ def describe(name: str, array: Any) -> ArraySpec:
         raise InvalidArgument(
             f"{name} must be a NumPy array, a PyTorch tensor or a DLPack array, got {type(array).__name__}"
         )
-    shape = tuple(array.shape)
+    check_size(name, shape := tuple(array.shape))
     strides = tuple(stride if size > 1 else 0 for size, stride in zip(shape, strides))
     return ArraySpec(shape, strides, dtype, device, aligned, packed, outlier_bits)
 
@@ -121,6 +120,14 @@ def _dtype(name: str, spelling: str) -> DType:
             f"{name} has type {spelling}; the types are {', '.join(ARRAY_DTYPES)}, in native byte order"
         )
     return ARRAY_DTYPES[spelling]
+
+
+def check_readable(name: str, array: Any) -> None:
+    """Refuse an array whose values are not simply those in its memory."""
+    if is_tensor(array):
+        _check_tensor(name, array)
+    elif isinstance(array, np.ndarray) and type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+        raise InvalidArgument(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled()")
 
 
 def _check_tensor(name: str, tensor: Any) -> None:
@@ -135,7 +142,8 @@ def _check_tensor(name: str, tensor: Any) -> None:
     if not (tensor.is_cpu or tensor.is_cuda):
         raise InvalidArgument(f"{name} is on device {tensor.device}; the devices are cpu and cuda")
     if tensor.layout != torch.strided or tensor.is_nested:
-        raise InvalidArgument(f"{name} must be a dense tensor, got layout {tensor.layout}")
+        got = "a nested one" if tensor.is_nested else f"layout {tensor.layout}"
+        raise InvalidArgument(f"{name} must be a dense tensor, got {got}")
     if tensor.is_neg():
         raise InvalidArgument(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
     try:
@@ -165,7 +173,7 @@ def addresses(arrays: Sequence[Any]) -> list[int]:
                 address = array.data_ptr()
             except RuntimeError:  # as under torch.vmap
                 address = 0
-            if address <= 0xFFFF and array.numel():
+            if address < _FREED_BELOW and address in (0, array.storage_offset() * array.itemsize) and array.numel():
                 raise InvalidArgument(f"a tensor of shape {tuple(array.shape)} has no memory of its own")
             found.append(address)
     return found
@@ -201,7 +209,7 @@ def to_numpy(array: Any) -> np.ndarray:
     torch, tensor = sys.modules["torch"], array.detach().cpu()
     if tensor.dtype == torch.bfloat16:
         return tensor.view(torch.int16).numpy().view(DTYPES["bfloat16"].numpy)
-    return tensor.numpy()
+    return tensor.numpy(force=True)
 
 
 def assign(target: Any, source: Any) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dnnkit.core import checks
 from dnnkit.core.activation import Activation, as_activation
-from dnnkit.core.dtypes import DType
+from dnnkit.core.dtypes import FLOAT32, FLOAT64, DType
 from dnnkit.core.errors import InvalidArgument
 
 
@@ -21,16 +21,20 @@ class Epilogue:
 
     @classmethod
     def parse(cls, activation: Any, blend: Any, dtype: DType, *, has_out: bool) -> Self:
-        alpha, beta = 1.0, 0.0
+        alpha, beta, arithmetic = 1.0, 0.0, FLOAT64 if dtype == FLOAT64 else FLOAT32
         if blend is not None:
             if not checks.is_sequence(blend) or len(blend) != 2:
                 raise InvalidArgument(f"blend must be a pair (alpha, beta), got {blend!r}")
             alpha, beta = (checks.real("each value of blend", value) for value in blend)
-            if not (math.isfinite(alpha) and math.isfinite(beta)):
-                raise InvalidArgument(f"blend must be finite, got {blend!r}")
+            if max(abs(alpha), abs(beta)) > -arithmetic.lowest:
+                raise InvalidArgument(f"blend must be finite in {arithmetic}, got {blend!r}")
             if beta != 0 and not has_out:
                 raise InvalidArgument(f"blend={blend!r} reads the old output, so it needs out=")
-        return cls(as_activation(activation), alpha, beta, 1e-4 if dtype.size == 2 else 1e-6)
+        activation = as_activation(activation)
+        factors = () if activation.name in ("clip", "clipped_relu") else activation.parameters  # not bounds
+        if any(-arithmetic.lowest < abs(each) < math.inf for each in factors):
+            raise InvalidArgument(f"activation {activation} has a parameter that is too large for {arithmetic}")
+        return cls(activation, alpha, beta, 1e-4 if dtype.size == 2 else 1e-6)
 
     def reference(self, total: np.ndarray, old: np.ndarray | None) -> np.ndarray:
         """The definition, on float64. `total` holds the bias and the residual already."""

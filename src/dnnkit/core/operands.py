@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from dnnkit.core.dtypes import DTYPES, DType
 from dnnkit.core.errors import InvalidArgument
-from dnnkit.core.spec import ArraySpec, check_type, required
+from dnnkit.core.spec import ArraySpec, check_size, check_type, required
 
 
 def operand(name: str, spec: ArraySpec | None, dtypes: Collection[DType] = DTYPES.values()) -> ArraySpec:
@@ -28,6 +28,7 @@ def companion(
 def result(out: ArraySpec | None, like: ArraySpec, shape: tuple[int, ...] | None = None) -> ArraySpec:
     """The caller's `out`, or an array to allocate with the type and layout of `like`, and by default its shape."""
     shape = like.shape if shape is None else shape
+    check_size("the result", shape)
     if out is None:
         return ArraySpec.dense(shape, like.order, like.dtype, like.device)
     if out.dtype != like.dtype:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dnnkit.core import foreign
-from dnnkit.core.arrays import is_tensor, to_numpy
+from dnnkit.core.arrays import addresses, is_tensor
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.errors import InvalidArgument
 
@@ -15,20 +15,19 @@ _PLAIN = (float, int, type(None))
 
 def _on_host(value: Any) -> np.ndarray:
     """An array on a GPU is waited for and copied. What is no array of numbers becomes one of objects."""
-    if is_tensor(value):
-        try:
-            return value.numpy()  # which serves most tensors, at a third of the cost
-        except (TypeError, RuntimeError):
-            pass
     try:
-        native = foreign.adopt("a parameter", value)
-        return to_numpy(native) if is_tensor(native) else np.asarray(native)
-    except (TypeError, ValueError, RuntimeError):
+        if is_tensor(value) and value.is_cpu and addresses([value]):
+            return value.numpy()  # which serves most tensors, at a third of the cost
+    except (TypeError, RuntimeError, InvalidArgument):
+        pass
+    try:
+        return foreign.to_host("a parameter", value)
+    except InvalidArgument:
         return np.empty((), object)
 
 
 def snapshot(value: Any) -> Any:
-    return value if type(value) in _PLAIN else _on_host(value).copy()
+    return value if type(value) in _PLAIN or isinstance(value, np.generic) else _on_host(value).copy()
 
 
 def fingerprints(values: Sequence[Any]) -> Hashable:
@@ -39,12 +38,13 @@ def fingerprints(values: Sequence[Any]) -> Hashable:
             found += kind, (repr(value) if kind is float and not value else value)  # 0.0 equals -0.0
         else:
             array = value if kind is np.ndarray else _on_host(value)
-            found += array.dtype, array.shape, array.tobytes()
+            # The bytes of an object, such as a Fraction, are its address, where another may lie by the next call.
+            found += kind, array.dtype, array.shape, (object() if array.dtype.hasobject else array.tobytes())
     return tuple(found)
 
 
 def _numbers(name: str, value: Any, kinds: str, wanted: str, lengths: dict[int, str]) -> np.ndarray:
-    array = _on_host(value)
+    array = foreign.to_host(name, value)
     if array.dtype.kind not in kinds and not ("f" in kinds and array.dtype.name == "bfloat16"):
         raise InvalidArgument(f"{name} must be {wanted}, got {value!r}")
     if array.size != 1 and (array.ndim != 1 or array.size not in lengths):

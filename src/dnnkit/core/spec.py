@@ -1,5 +1,6 @@
 """An array without its data: shape, strides, type and device."""
 
+import itertools
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -7,6 +8,9 @@ from typing import Literal, Self
 
 from dnnkit.core.dtypes import DType
 from dnnkit.core.errors import InvalidArgument
+
+MOST_ELEMENTS = 2**44  # in one array
+MOST_DIMENSIONS = 64  # as in NumPy
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +95,22 @@ def required(name: str, spec: ArraySpec | None) -> ArraySpec:
 def check_type(name: str, spec: ArraySpec | None, allowed: Collection[DType]) -> None:
     if spec is not None and spec.dtype not in allowed:
         raise InvalidArgument(f"{name} has type {spec.dtype}, and must be one of {', '.join(map(str, allowed))}")
+
+
+def check_size(name: str, shape: tuple[int, ...]) -> None:
+    """An empty dimension counts as 1, since the others still make the strides."""
+    if len(shape) > MOST_DIMENSIONS:
+        raise InvalidArgument(f"{name} has {len(shape)} dimensions, which is over the limit of {MOST_DIMENSIONS}")
+    if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
+        raise InvalidArgument(f"{name} has shape {shape}, which is over the limit of 2**44 elements")
+
+
+def broadcast_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...] | None:
+    """None if they do not broadcast together. NumPy's own function stops at 32 dimensions."""
+    pairs = list(itertools.zip_longest(a[::-1], b[::-1], fillvalue=1))[::-1]
+    if any(1 not in pair and pair[0] != pair[1] for pair in pairs):
+        return None
+    return tuple(second if first == 1 else first for first, second in pairs)
 
 
 def channels_last_order(rank: int) -> tuple[int, ...]:

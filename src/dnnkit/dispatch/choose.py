@@ -8,6 +8,8 @@ from dnnkit.core.errors import Unsupported
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Algorithm, Candidate, Problem
 
+MOST_WORKSPACE_BYTES = 2**47  # what a process can address
+
 
 class Offer(NamedTuple):
     algorithm: str
@@ -23,6 +25,7 @@ def survey(
     Raises Unsupported if there is no candidate.
     """
     device, limit = problem.out.device, settings.workspace_limit
+    most = MOST_WORKSPACE_BYTES if limit is None else min(limit, MOST_WORKSPACE_BYTES)
     if device.kind == "gpu" and (absence := extras.why_missing("gpu")):
         raise Unsupported(absence)
     present = [algorithm for algorithm in algorithms if algorithm.device == device.kind]
@@ -42,11 +45,12 @@ def survey(
             reasons[algorithm.name] = reason
         elif not (candidates := algorithm.candidates(problem, settings)):
             reasons[algorithm.name] = "would need more scratch memory for one tile than a thread may have"
-        elif fitting := [each for each in candidates if limit is None or each.workspace_bytes <= limit]:
+        elif fitting := [each for each in candidates if each.workspace_bytes <= most]:
             offers += [Offer(algorithm.name, candidate) for candidate in fitting]
         else:
             least = min(candidate.workspace_bytes for candidate in candidates)
-            reasons[algorithm.name] = f"needs {least} bytes of workspace, and workspace_limit is {limit}"
+            bound = f"workspace_limit is {limit}" if most == limit else "no process can address so many"
+            reasons[algorithm.name] = f"needs {least} bytes of workspace, and {bound}"
     if not offers:
         raise Unsupported("; ".join(map(" ".join, reasons.items())))
     names = {algorithm.name for algorithm in likely}

@@ -26,7 +26,7 @@ class CompositeProblem(Problem, Protocol):
 class Outcome(NamedTuple):
     problem: Any
     results: dict[str, Any]  # with "out"
-    overwritten: str | None  # the input that `out` was
+    overwritten: str | None  # the first input that `out` was
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -44,12 +44,6 @@ class Composite(Primitive):
         """Takes all of the function's arguments, by name."""
         flat = self.flatten(arguments)
         return self.assemble(self.call(*self.sort(flat)), flat)
-
-    def adopt(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
-        for name, array in zip(self.arrays, arrays):
-            if name in self.updated and foreign.is_immutable(array):
-                raise InvalidArgument(f"{name} is an immutable {type(array).__module__} array, and cannot be updated")
-        return super().adopt(arrays)
 
     def problem(self, specs: dict[str, ArraySpec | None], options: Sequence[Any]) -> Problem:
         problem = super().problem(specs, options)
@@ -125,7 +119,8 @@ class _Several(Runner):
         at, overwritten = addresses(arrays), None
         for place, other, nearest, farthest, pair in self._pairs:
             if nearest < at[place] - at[other] < farthest:
-                overwritten = self._check_overlap(at[place] - at[other], *pair) or overwritten
+                same = self._check_overlap(at[place] - at[other], *pair)
+                overwritten = overwritten or same
         for place, name in self._ndarrays:
             if not arrays[place].flags.writeable:
                 raise InvalidArgument(f"{name} is read-only")

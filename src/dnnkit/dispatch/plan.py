@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dnnkit.core import settings
-from dnnkit.core.arrays import signatures
+from dnnkit.core.arrays import UNKEYABLE, signatures
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.parameters import snapshot
 from dnnkit.core.spec import ArraySpec
@@ -67,7 +67,7 @@ class Plan:
             ) from None
         try:
             planned = signatures(arrays) == self._signatures
-        except (AttributeError, RuntimeError, TypeError):
+        except UNKEYABLE:
             planned = False
         if values is not self._values:
             run = self._primitive.bind(self._runner, tuple(values.values())).run
@@ -129,7 +129,7 @@ class CompositePlan(Plan):
                     raise InvalidArgument(f"{name} was planned as {planned}, got {given}")
         try:
             planned = signatures(arrays) == self._signatures
-        except (AttributeError, RuntimeError, TypeError):
+        except UNKEYABLE:
             planned = False
         if planned:
             return primitive.assemble(primitive.bind(self._runner, values).run(arrays), flat)

@@ -2,6 +2,8 @@
 
 import contextlib
 import itertools
+import marshal
+import operator
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -11,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dnnkit.core import checks, foreign, settings
-from dnnkit.core.arrays import assign, describe, signatures, to_numpy
+from dnnkit.core.arrays import UNKEYABLE, assign, describe, signatures, to_numpy
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.forking import import_module
 from dnnkit.core.spec import ArraySpec
@@ -64,10 +66,11 @@ class Primitive:
         # The options' types are in the key because 1, 1.0 and True are equal, and only one is a stride.
         try:
             runner = self.runners[(*signatures(arrays), options, *map(type, options), _chosen_settings())]
-        except (KeyError, TypeError, AttributeError, RuntimeError):
+        except UNKEYABLE:
             pass
         else:
-            return (runner.bound(self.parameters, values) if values else runner).run(arrays)
+            if not runner.sequences or _spelling(runner.sequences(options)) == runner.spelling:
+                return (runner.bound(self.parameters, values) if values else runner).run(arrays)
         native = self.adopt(arrays)
         return self.hand_back(self.bind(self.runner(native, options, values), values).run(native), arrays)
 
@@ -87,15 +90,20 @@ class Primitive:
     def bind(self, runner: Runner, values: Sequence[Any]) -> Runner:
         return runner.bound(self.parameters, values) if values else runner
 
+    def names(self, arrays: Sequence[Any]) -> Sequence[str]:
+        """What errors call each of a call's arrays."""
+        return self.arrays
+
     def adopt(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
-        return tuple(foreign.adopt(name, array) for name, array in zip(self.arrays, arrays))
+        written = *self.updated, "out"
+        return tuple(foreign.adopt(name, a, written=name in written) for name, a in zip(self.names(arrays), arrays))
 
     def hand_back(self, result: Any, arrays: Sequence[Any]) -> Any:
         foreign.finish_with(arrays, result)
         return foreign.hand_back(result, arrays[0]) if arrays[-1] is None else arrays[-1]
 
     def describe(self, arrays: Sequence[Any]) -> dict[str, ArraySpec | None]:
-        return {name: None if a is None else describe(name, a) for name, a in zip(self.arrays, arrays)}
+        return {name: None if a is None else describe(name, a) for name, a in zip(self.names(arrays), arrays)}
 
     def problem(self, specs: dict[str, ArraySpec | None], options: Sequence[Any]) -> Problem:
         """Check the arguments against each other."""
@@ -113,10 +121,15 @@ class Primitive:
             frozen = tuple(map(hashable, options))
             key = (*signatures(arrays), frozen, *map(type, options), _chosen_settings())
             runner = self.runners.get(key)
-        except (TypeError, AttributeError, RuntimeError):
+        except UNKEYABLE:
             return self._prepare(arrays, options, values)  # which names the argument at fault
+        if runner and runner.sequences and (spelling := _spelling(runner.sequences(frozen))) != runner.spelling:
+            self.problem(self.describe(arrays), options)  # which refuses (1.0, 1.0) where (1, 1) has passed
+            runner.spelling = spelling
         if runner is None:
             runner = self._prepare(arrays, options, values)
+            if sequences := _sequences_in(options):
+                runner.sequences, runner.spelling = sequences, _spelling(sequences(frozen))
             self.runners[key] = runner
             if len(self.runners) > MOST_PLANS:
                 with contextlib.suppress(KeyError):  # Another thread's search may have emptied it.
@@ -218,5 +231,22 @@ def _log(problem: Problem) -> None:
         sys.stderr.write(line)
 
 
+def _sequences_in(options: Sequence[Any]) -> Callable[[Sequence[Any]], Any] | None:
+    """What picks them out, if there are any. A subclass of tuple, such as torch.Size, is trusted with its entries."""
+    places = [place for place, option in enumerate(options) if type(option) in (tuple, list, np.ndarray)]
+    return operator.itemgetter(*places) if places else None
+
+
+def _spelling(sequences: Any) -> object:
+    """Equal only if the types within them are equal too. It is several times as quick as `repr`."""
+    try:
+        return marshal.dumps(sequences, 2)  # Later versions also record which objects are shared.
+    except ValueError:
+        return object()
+
+
 def hashable(option: Any) -> Any:
-    return tuple(map(hashable, option)) if checks.is_sequence(option) else option
+    """Also a snapshot: it shares nothing that the caller can change."""
+    if isinstance(option, np.ndarray):
+        option = option.tolist()
+    return tuple(map(hashable, option)) if isinstance(option, tuple | list) else option

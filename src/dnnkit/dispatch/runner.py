@@ -19,6 +19,10 @@ MOST_BINDINGS = 64  # sets of parameters that one Runner remembers
 class Runner(ABC):
     """A kernel bound to the shapes, strides and kinds of its arrays. It keeps none of the arrays."""
 
+    # No key shows the types within an option that is a sequence. These pick such options, and say what was checked.
+    sequences: Callable[[Sequence[Any]], Any] | None = None
+    spelling: object = None
+
     def __init__(self, problem: Problem, algorithm: str, variant: str, kernel: Kernel | OpenKernel) -> None:
         self.problem, self.algorithm, self.variant = problem, algorithm, variant
         self.workspace_bytes, self._kernel = kernel.workspace_bytes, kernel

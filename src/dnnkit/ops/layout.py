@@ -3,10 +3,10 @@
 from typing import Any
 
 from dnnkit.core import checks, foreign
-from dnnkit.core.arrays import Packed, allocator, assign, describe, is_tensor
+from dnnkit.core.arrays import Packed, allocator, assign, describe, is_tensor, unpacked
 from dnnkit.core.dtypes import ALL_DTYPES, INT8
 from dnnkit.core.errors import InvalidArgument
-from dnnkit.core.spec import channels_last_order, check_type
+from dnnkit.core.spec import ArraySpec, channels_last_order, check_type
 
 
 def pack(w: Any, *, outlier_bits: int | None = None) -> Packed:
@@ -17,13 +17,14 @@ def pack(w: Any, *, outlier_bits: int | None = None) -> Packed:
     outlier_bits: for int8 weights and accumulate="int16". A weight that does not fit so many signed bits is left out
         of the saturating sums and added exactly.
     """
-    if isinstance(w, Packed) and outlier_bits in (None, w.outlier_bits):
-        return w
-    snapshot = _copy_channels_last("w", foreign.adopt("w", w))
-    check_type("w", describe("w", snapshot), ALL_DTYPES.values())
+    native = unpacked(foreign.adopt("w", w))
+    check_type("w", spec := describe("w", native), ALL_DTYPES.values())
     if outlier_bits is not None:
         outlier_bits = checks.integer("outlier_bits", outlier_bits, 1, 8)
-        check_type("w, given outlier_bits,", describe("w", snapshot), [INT8])
+        check_type("w, given outlier_bits,", spec, [INT8])
+    if isinstance(w, Packed) and outlier_bits in (None, w.outlier_bits):
+        return w
+    snapshot = _copy_channels_last(native, spec)
     foreign.finish_with([w], snapshot)
     if not is_tensor(snapshot):
         snapshot.flags.writeable = False
@@ -36,15 +37,14 @@ def channels_last(x: Any) -> Any:
     spec = describe("x", native)
     if len(spec.shape) < 2:
         raise InvalidArgument(f"x must have dimensions N, C, *spatial, got shape {spec.shape}")
-    if spec.is_channels_last or foreign.is_immutable(x):
+    if spec.is_channels_last or spec.packed or foreign.is_immutable(x):
         return x
-    copy = _copy_channels_last("x", native)
+    copy = _copy_channels_last(native, spec)
     foreign.finish_with([x], copy)
     return foreign.hand_back(copy, x)
 
 
-def _copy_channels_last(name: str, array: Any) -> Any:
-    spec = describe(name, array)
+def _copy_channels_last(array: Any, spec: ArraySpec) -> Any:
     copy = allocator(array, spec, channels_last_order(len(spec.shape)))()
     assign(copy, array)
     return copy

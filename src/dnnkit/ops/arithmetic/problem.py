@@ -3,15 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
-
 from dnnkit.core import checks, operands
 from dnnkit.core.command_lines import activation_flag, array_line, changed, listed
 from dnnkit.core.dtypes import BOOLEAN, FLOAT32, INT8, UINT8, DType, as_dtype
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.parameters import scales, zero_points
-from dnnkit.core.spec import ArraySpec
+from dnnkit.core.spec import ArraySpec, broadcast_shape
 from dnnkit.ops.any_type import EVERY_TYPE, typed_line, with_type
 from dnnkit.ops.arithmetic.codings import Coding
 
@@ -108,9 +106,7 @@ def _broadcast(x: ArraySpec, shape: tuple[int, ...]) -> ArraySpec:
 
 
 def _result(out: Given, a: ArraySpec, b: ArraySpec, dtype: DType) -> ArraySpec:
-    try:
-        shape = np.broadcast_shapes(a.shape, b.shape)
-    except ValueError:
-        raise InvalidArgument(f"a and b do not broadcast together: their shapes are {a.shape} and {b.shape}") from None
+    if (shape := broadcast_shape(a.shape, b.shape)) is None:
+        raise InvalidArgument(f"a and b do not broadcast together: their shapes are {a.shape} and {b.shape}")
     larger = b if b.size > a.size else a
     return operands.result(out, with_type(_broadcast(larger, shape), dtype))

@@ -56,7 +56,7 @@ def merge_statistics(parts: Iterable[tuple[Any, Any, int]]) -> Statistics:
             mean = filled[0][0] + sum((own - filled[0][0]) * (count / total) for own, _, count in filled)
             variance = sum((spread + (own - mean) ** 2) * (count / total) for own, spread, count in filled)
     mean, variance = (_as(each, first.dtype.accumulator) for each in (mean, variance))
-    foreign.finish_with(given[0][:1], mean)
+    foreign.finish_with([array for part in given for array in part[:2]], mean)
     return Statistics(foreign.hand_back(mean, given[0][0]), foreign.hand_back(variance, given[0][0]), total)
 
 

@@ -131,6 +131,8 @@ class BatchNormProblem:
 
     def parameters(self, *, eps: Any = 0.0, momentum: Any = 0.0, count: Any = None) -> Numbers:
         eps, momentum = checked_eps(eps), checks.real("momentum", momentum)
+        if 0 < eps < 2.0**-149 and self.arithmetic == FLOAT32:
+            raise InvalidArgument(f"eps is {eps}, which is 0 in float32")
         if not 0 <= momentum <= 1:
             raise InvalidArgument(f"momentum must be from 0 to 1, got {momentum}")
         count = self.count if count is None else checks.integer("the count of statistics", count, self.count, 2**62)

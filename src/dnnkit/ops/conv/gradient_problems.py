@@ -1,6 +1,5 @@
 """The gradients of a convolution, without their data. Each is described by its forward convolution."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -11,8 +10,8 @@ from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.geometry import Axis, is_same, unfitted_axes
 from dnnkit.core.integers import ceil_div
-from dnnkit.core.spec import ArraySpec, channels_last_order, check_type, required
-from dnnkit.ops.conv.problem import MOST_ELEMENTS, ConvProblem, check_image, check_weights
+from dnnkit.core.spec import MOST_ELEMENTS, ArraySpec, channels_last_order, check_size, check_type, required
+from dnnkit.ops.conv.problem import ConvProblem, check_image, check_weights
 
 ANY_WINDOW = MOST_ELEMENTS + 1  # the end of the sizes that fit under "same" padding
 
@@ -232,8 +231,7 @@ def check_w_shape(
 
 
 def result_spec(out: ArraySpec | None, shape: tuple[int, ...], order: tuple[int, ...], like: ArraySpec) -> ArraySpec:
-    if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
-        raise InvalidArgument(f"the result has shape {shape}, which is over the limit of 2**44 elements")
+    check_size("the result", shape)
     if out is not None and out.shape != shape:
         raise InvalidArgument(f"out must have shape {shape}, got {out.shape}")
     if out is not None and out.packed:

@@ -11,9 +11,7 @@ from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.forking import cached_property
 from dnnkit.core.geometry import PADDING_MODES, Axis, parse_axes
-from dnnkit.core.spec import ArraySpec, check_type, required
-
-MOST_ELEMENTS = 2**44  # in one array
+from dnnkit.core.spec import ArraySpec, check_size, check_type, required
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,9 +75,7 @@ class ConvProblem:
         mode = checks.one_of("padding_mode", padding_mode, PADDING_MODES)
         axes = parse_axes(x.shape[2:], w.shape[2:], stride, padding, dilation, mode)
         shape = (x.shape[0], w.shape[0], *(axis.output for axis in axes))
-        for name, each in (("x", x.shape), ("w", w.shape), ("the result", shape)):
-            if math.prod(max(size, 1) for size in each) > MOST_ELEMENTS:
-                raise InvalidArgument(f"{name} has shape {each}, which is over the limit of 2**44 elements")
+        check_size("the result", shape)
 
         if isinstance(out, DType):
             out = ArraySpec.dense(shape, x.order, out, x.device)

@@ -12,7 +12,7 @@ from dnnkit.core.command_lines import listed
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.geometry import Axis, is_same, per_axis, unfitted_axes
-from dnnkit.core.spec import ArraySpec, required
+from dnnkit.core.spec import MOST_ELEMENTS, ArraySpec, required
 from dnnkit.ops.conv.gradient_problems import (
     ANY_WINDOW,
     DataGradientProblem,
@@ -23,7 +23,7 @@ from dnnkit.ops.conv.gradient_problems import (
     plain_epilogue,
     result_spec,
 )
-from dnnkit.ops.conv.problem import MOST_ELEMENTS, ConvProblem, check_image, check_weights
+from dnnkit.ops.conv.problem import ConvProblem, check_image, check_weights
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,8 +12,7 @@ from dnnkit.core.dtypes import DTYPES, INT8, INT32, UINT8, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.geometry import Axis, parse_axes
 from dnnkit.core.parameters import element
-from dnnkit.core.spec import ArraySpec, channels_last_order, check_type, required
-from dnnkit.ops.conv.problem import MOST_ELEMENTS
+from dnnkit.core.spec import MOST_ELEMENTS, ArraySpec, channels_last_order, check_size, check_type, required
 
 TYPES = (*DTYPES.values(), INT8, UINT8)
 ORDERS = ("gemm", "unfold")
@@ -82,9 +81,8 @@ class Patches:
             raise InvalidArgument(f"{name} has {shape[1]} channels, which groups={groups} does not divide")
         sizes = tuple(checks.integer("window", each, 1) for each in windows)
         patches = cls(shape, parse_axes(shape[-rank:], sizes, stride, padding, dilation), groups, order)
-        for what, each in ((name, shape), ("the matrix of columns", patches.columns_shape)):
-            if math.prod(max(size, 1) for size in each) > MOST_ELEMENTS:
-                raise InvalidArgument(f"{what} has shape {each}, which is over the limit of 2**44 elements")
+        check_size(name, shape)
+        check_size("the matrix of columns", patches.columns_shape)
         return patches
 
     @property

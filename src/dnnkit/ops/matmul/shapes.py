@@ -1,14 +1,10 @@
 """The shapes of `numpy.matmul`, which the floating and the integer product share."""
 
-import math
 from dataclasses import dataclass
-
-import numpy as np
 
 from dnnkit.core.command_lines import Flag, changed, listed
 from dnnkit.core.errors import InvalidArgument
-from dnnkit.core.spec import ArraySpec
-from dnnkit.ops.conv.problem import MOST_ELEMENTS
+from dnnkit.core.spec import ArraySpec, broadcast_shape, check_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,14 +41,10 @@ def result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
             raise InvalidArgument(f"{name} must have at least one dimension, got shape {shape}")
     if a[-1] != (rows := b[-2:][0]):
         raise InvalidArgument(f"a of shape {a} has {a[-1]} columns, but b of shape {b} has {rows} rows")
-    try:
-        batch = np.broadcast_shapes(a[:-2], b[:-2])
-    except ValueError:
-        raise InvalidArgument(f"the batch dimensions of a, {a[:-2]}, and of b, {b[:-2]}, do not broadcast") from None
+    if (batch := broadcast_shape(a[:-2], b[:-2])) is None:
+        raise InvalidArgument(f"the batch dimensions of a, {a[:-2]}, and of b, {b[:-2]}, do not broadcast")
     result = (*batch, *a[-2:-1], *b[1:][-1:])
-    for name, shape in (("a", a), ("b", b), ("the result", result)):
-        if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
-            raise InvalidArgument(f"{name} has shape {shape}, which is over the limit of 2**44 elements")
+    check_size("the result", result)
     return result
 
 

@@ -9,7 +9,7 @@ from dnnkit.core.command_lines import array_line, changed, geometry_flags, one_o
 from dnnkit.core.dtypes import DTYPES, INT8, INT32, INT64, UINT8, DType, as_dtype
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
-from dnnkit.core.spec import ArraySpec
+from dnnkit.core.spec import MOST_ELEMENTS, ArraySpec
 from dnnkit.ops.pool import windows
 from dnnkit.ops.pool.windows import POINT, Windows
 
@@ -63,7 +63,7 @@ class PoolProblem:
     def parse_backward(
         cls, *, mode: str, dy: Given, indices: Given = None, out: Given = None, x_shape: Any, blend: Any, **options: Any
     ) -> Self:
-        dy, x_shape = operands.operand("dy", dy), checks.shape("x_shape", x_shape, 2**62)
+        dy, x_shape = operands.operand("dy", dy), checks.shape("x_shape", x_shape, MOST_ELEMENTS)
         if len(dy.shape) != len(x_shape):
             raise InvalidArgument(f"dy has shape {dy.shape}, whose dimensions are not those of x_shape {x_shape}")
         geometry = _geometry("x_shape", x_shape, options if "window" in options else {"output_size": dy.shape[2:]})

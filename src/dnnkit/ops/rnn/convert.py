@@ -41,10 +41,12 @@ def reorder_gates(weights: Any, *, cell: str, source: str, target: str = "pytorc
 
 def rnn_weights_from_onnx(w: Any, r: Any, b: Any = None, p: Any = None, *, cell: str) -> OnnxWeights:
     """The `weights` and `peepholes` of `dk.rnn` for one layer, from the inputs W, R, B and P of an ONNX node."""
+    given = w, r, b, p
+    w, r, b, p = (unpacked(foreign.adopt(name, array)) for name, array in zip("wrbp", given))
     for name, array, rank in (("w", w, 3), ("r", r, 3), ("b", b, 2), ("p", p, 2)):
         if array is None and rank == 2:
             continue
-        shape = describe(name, foreign.adopt(name, array)).shape
+        shape = describe(name, array).shape
         if len(shape) != rank or shape[0] not in (1, 2) or shape[0] != w.shape[0]:
             raise InvalidArgument(f"{name} must have {rank} dimensions, first the 1 or 2 directions; got shape {shape}")
     rows, directions = r.shape[1], range(r.shape[0])
@@ -52,7 +54,12 @@ def rnn_weights_from_onnx(w: Any, r: Any, b: Any = None, p: Any = None, *, cell:
         raise InvalidArgument(f"b must hold two biases of {rows} values for each direction, got shape {tuple(b.shape)}")
     weights = [(w[d], r[d]) if b is None else (w[d], r[d], b[d, :rows], b[d, rows:]) for d in directions]
     peepholes = None if p is None else _reordered("p", [p[d] for d in directions], "iof", "ifo")
-    return OnnxWeights(reorder_gates(weights, cell=cell, source="onnx"), peepholes)
+    weights = reorder_gates(weights, cell=cell, source="onnx")
+    foreign.finish_with(given, weights[0][0])
+    return OnnxWeights(
+        [tuple(foreign.hand_back(array, like) for array, like in zip(own, (*given[:3], given[2]))) for own in weights],
+        peepholes and [foreign.hand_back(array, given[3]) for array in peepholes],
+    )
 
 
 def _reordered(name: str, weights: Any, old: str, new: Sequence[str]) -> Any:

@@ -15,8 +15,8 @@ class RnnSaved:
     __slots__ = ("_flat", "_reserve", "_sizes")
 
     def __init__(self, flat: dict[str, Any], reserve: Any) -> None:
-        self._flat = {name: flat[name] for name in ("x", "h0", "c0", "stack", "network", "dropout", "seed")}
-        self._flat["lengths"] = snapshot(flat["lengths"])
+        self._flat = {name: flat[name] for name in ("x", "h0", "c0", "stack", "network")}
+        self._flat |= {name: snapshot(flat[name]) for name in ("lengths", "dropout", "seed")}
         self._reserve, self._sizes = reserve, [len(own) for own in flat["weights"]]
 
     @property

@@ -6,9 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from dnnkit.core import foreign
-from dnnkit.core.arrays import describe
-from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch.composite import Composite
 from dnnkit.ops.rnn import sampling
 from dnnkit.ops.rnn.parsing import Network, weight_keys
@@ -25,17 +22,9 @@ class Stacked(Composite):
         (*fixed, out), options, values = super().sort(flat)
         return (*fixed, *flat["stack"], out), options, values
 
-    def adopt(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
-        return tuple(map(foreign.adopt, self._names(arrays), arrays))
-
-    def describe(self, arrays: Sequence[Any]) -> dict[str, ArraySpec | None]:
-        return {name: None if a is None else describe(name, a) for name, a in zip(self._names(arrays), arrays)}
-
-    def names(self, passes: int) -> list[str]:
+    def names(self, arrays: Sequence[Any]) -> list[str]:
+        passes = (len(arrays) - len(self.arrays)) // len(Weights._fields)
         return [*self.arrays[:-1], *(key for number in range(passes) for key in weight_keys(number)), "out"]
-
-    def _names(self, arrays: Sequence[Any]) -> list[str]:
-        return self.names((len(arrays) - len(self.arrays)) // len(Weights._fields))
 
     def temper(self, problem: Any, name: str, values: np.ndarray, random: np.random.Generator) -> None:
         sampling.temper(problem, name, values)

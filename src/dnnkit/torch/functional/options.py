@@ -1,6 +1,6 @@
 """How the primitives' options are spelled in an operator's schema.
 
-Dynamo traces the encoders, so they are plain Python. They check only types: the primitive checks the values.
+Dynamo traces the encoders, so they are plain Python. They check only that a schema can hold the value.
 """
 
 import functools
@@ -8,6 +8,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from dnnkit.core import checks
@@ -26,13 +27,24 @@ def is_sequence(value: Any) -> bool:
 
 
 def integer(name: str, value: Any) -> int:
+    number = _whole(name, value)
+    # While Dynamo traces, a size that is symbolic passes for an int, and a comparison would become a guard.
+    if not torch.compiler.is_dynamo_compiling() and isinstance(number, int):
+        return checks.integer(name, number, -(2**63), 2**63 - 1)
+    return number
+
+
+def _whole(name: str, value: Any) -> int:
     if isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool):
         return value
     return int(_typed(name, value, numbers.Integral, "an integer"))
 
 
 def real(name: str, value: Any) -> float:
-    return float(_typed(name, value, (float, int, torch.SymFloat, numbers.Real), "a number"))
+    try:
+        return float(_typed(name, value, (float, int, torch.SymFloat, numbers.Real), "a number"))
+    except OverflowError:
+        raise InvalidArgument(f"{name} is too large for a float") from None
 
 
 def _typed(name: str, value: Any, types: Any, wanted: str) -> Any:
@@ -43,6 +55,14 @@ def _typed(name: str, value: Any, types: Any, wanted: str) -> Any:
 
 def flag(name: str, value: Any) -> bool:
     return value if isinstance(value, bool) else checks.flag(name, value)
+
+
+def host_tensor(name: str, values: Any, wanted: str) -> torch.Tensor:
+    """From numbers that the host reads. PyTorch would not take a reversed array, but takes its copy."""
+    try:
+        return torch.tensor(values.copy() if isinstance(values, np.ndarray) else values, device="cpu")
+    except (TypeError, ValueError, RuntimeError):
+        raise InvalidArgument(f"{name} must be {wanted} of a type that PyTorch has, got {values!r}") from None
 
 
 def _integers(name: str, value: Any, rank: int) -> list[Any]:
@@ -80,7 +100,7 @@ def _activation(name: str, value: Any, rank: int) -> list[Any]:
 
 def _seed(name: str, value: Any, rank: int) -> list[Any]:
     """A schema's integers are signed."""
-    seed = integer(name, value)
+    seed = _whole(name, value)
     if not 0 <= seed < 2**64:
         raise InvalidArgument(f"{name} must be from 0 to 2**64 - 1, got {seed}")
     return [seed if seed < 2**63 else seed - 2**64]

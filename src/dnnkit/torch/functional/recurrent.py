@@ -16,7 +16,7 @@ from dnnkit.ops.rnn.results import RnnResult
 from dnnkit.torch.functional import autocast, shapes
 from dnnkit.torch.functional.layouts import arranged, layout_of, result_like
 from dnnkit.torch.functional.operators import Operator, Options, save, saved
-from dnnkit.torch.functional.options import FLAG, NAME, REAL, SEED, Kind, flag, is_sequence, optional, real
+from dnnkit.torch.functional.options import FLAG, NAME, REAL, SEED, Kind, flag, host_tensor, is_sequence, optional, real
 from dnnkit.torch.functional.seeds import draw_seed, read_seed
 
 _PLACES = len(Weights._fields)
@@ -51,8 +51,10 @@ def rnn(
     if not 0 <= real("dropout", dropout) <= 1:
         raise dk.InvalidArgument(f"dropout must be from 0 to 1, got {dropout}")
     drops = flag("training", training) and dropout > 0 and len(weights) > (2 if bidirectional else 1)
+    if lengths is not None and not isinstance(lengths, Tensor):
+        lengths = host_tensor("lengths", lengths, "integers")
     y, h, c, _ = _RNN(
-        *(x, h0, c0, _as_tensor(lengths), draw_seed() if drops and seed is None else None, *stack),
+        *(x, h0, c0, lengths, draw_seed() if drops and seed is None else None, *stack),
         cell=cell,
         bidirectional=bidirectional,
         batch_first=batch_first,
@@ -71,22 +73,14 @@ def _stacked(weights: Any, peepholes: Any) -> list[Any]:
         raise dk.InvalidArgument(
             "weights must be a list of (w_ih, w_hh, b_ih, b_hh) or (w_ih, w_hh), one for each layer and direction"
         )
-    if peepholes is not None and not (isinstance(peepholes, (tuple, list, Tensor)) and len(peepholes) == len(weights)):
+    has_entries = is_sequence(peepholes) or (isinstance(peepholes, Tensor) and peepholes.dim() > 0)
+    if peepholes is not None and not (has_entries and len(peepholes) == len(weights)):
         raise dk.InvalidArgument(f"peepholes must have an entry for each of the {len(weights)} in weights")
     stack = []
     for number, own in enumerate(weights):
         biases = own[2:] if len(own) == 4 else (None, None)
         stack += [own[0], own[1], *biases, None if peepholes is None else peepholes[number]]
     return stack
-
-
-def _as_tensor(lengths: Any) -> Tensor | None:
-    if lengths is None or isinstance(lengths, Tensor):
-        return lengths
-    try:
-        return torch.tensor(lengths, device="cpu")
-    except (TypeError, ValueError, RuntimeError):
-        raise dk.InvalidArgument(f"lengths must be integers, got {lengths!r}") from None
 
 
 def _call(tensors: Sequence[Any], options: Options) -> dict[str, Any]:
@@ -106,7 +100,7 @@ def _problem(tensors: Sequence[Any], options: Options) -> Any:
     arrays, sorted_options, _ = RNN.sort(flat)
     specs = {
         name: shapes.spec_of(name, array, tuple if name in RNN.arrays else lambda sizes: tuple(map(int, sizes)))
-        for name, array in zip(RNN.names(flat["network"].passes), arrays)
+        for name, array in zip(RNN.names(arrays), arrays)
     }
     return RNN.problem(specs, sorted_options)
 
