@@ -9,6 +9,7 @@ import dnnkit as dk
 from dnnkit.torch.distributed.derivatives import refuse_second_derivative
 from dnnkit.torch.distributed.ranks import Ranks
 from dnnkit.torch.distributed.statistics import Statistics
+from dnnkit.torch.functional.layouts import in_memory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,7 @@ class Normalize(torch.autograd.Function):
     def backward(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         how, (x, scale, *_) = ctx.how, ctx.saved_tensors
         refuse_second_derivative(how.name)
+        dy = in_memory(dy)
         if how.merged:
             own = torch.stack(dk.batch_norm_backward_sums(dy, x, ctx.saved))
             total = how.ranks.start_sum(own.clone())()

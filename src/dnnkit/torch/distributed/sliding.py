@@ -18,6 +18,7 @@ from dnnkit.torch.distributed.derivatives import refuse_second_derivative
 from dnnkit.torch.distributed.halos import Halos, resized, shared_cells
 from dnnkit.torch.distributed.partition import Piece, share_of
 from dnnkit.torch.distributed.ranks import Ranks
+from dnnkit.torch.functional.layouts import in_memory
 
 Parameters = Sequence[torch.Tensor | None]
 
@@ -119,6 +120,7 @@ class Slide(torch.autograd.Function):
     def backward(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         layer, saved = ctx.layer, ctx.saved_tensors
         refuse_second_derivative(layer.name)
+        dy = in_memory(dy)
         kept, parameters = dict(zip(ctx.pieces, saved)), saved[len(ctx.pieces) :]
         _, wants_dx, *wanted = ctx.needs_input_grad
         finish_dx = _start_data_gradient(layer, dy, kept, parameters) if wants_dx else lambda: None

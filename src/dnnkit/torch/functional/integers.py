@@ -18,7 +18,17 @@ from dnnkit.ops.conv.api import Padding, PerAxis
 from dnnkit.torch.functional import shapes
 from dnnkit.torch.functional.layouts import result_like
 from dnnkit.torch.functional.operators import Operator, Options
-from dnnkit.torch.functional.options import ACTIVATION, DTYPE, GEOMETRY, INTEGER, NAME, SCALES, ZERO_POINTS, optional
+from dnnkit.torch.functional.options import (
+    ACTIVATION,
+    DTYPE,
+    GEOMETRY,
+    INTEGER,
+    NAME,
+    SCALES,
+    ZERO_POINTS,
+    host_tensor,
+    optional,
+)
 from dnnkit.torch.functional.products import product_shape
 
 
@@ -131,7 +141,7 @@ class _Integer(Operator):
         """`parameters` are in the primitive's order."""
         arrays = []
         for name, value in zip(self._parameters, parameters):
-            array = torch.tensor(value, device="cpu") if isinstance(value, np.ndarray) else value
+            array = host_tensor(name, value, "numbers") if isinstance(value, np.ndarray) else value
             arrays.append(array if isinstance(array, Tensor) else None)
             options[name] = None if isinstance(array, Tensor) else value
         return self(*tensors, *arrays, **options)

@@ -61,6 +61,11 @@ def result_like(
     return torch.empty_strided(shape, strides, dtype=dtype or tensor.dtype, device=tensor.device)
 
 
+def in_memory(gradient: Tensor) -> Tensor:
+    """Autograd may pass zeros without memory, or a lazily negated view, which only the dispatcher resolves."""
+    return gradient.clone() if gradient._is_zerotensor() or gradient.is_neg() else gradient
+
+
 def arranged(gradient: Tensor, layout: Layout) -> Tensor:
     """The same values in that layout's order. It copies only a gradient that is broadcast or in another order."""
     own, order = layout_of(gradient), layout.order

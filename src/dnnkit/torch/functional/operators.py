@@ -17,7 +17,8 @@ from torch.autograd import forward_ad
 from dnnkit.core import settings
 from dnnkit.core.arrays import Packed
 from dnnkit.core.errors import InvalidArgument, Unsupported
-from dnnkit.torch.functional.layouts import arranged, layout_of
+from dnnkit.dispatch.primitive import hashable
+from dnnkit.torch.functional.layouts import arranged, in_memory, layout_of
 from dnnkit.torch.functional.options import Kind
 
 Options = dict[str, Any]
@@ -110,15 +111,20 @@ class Operator:
     def _dispatch(self, tensors: Sequence[Any], options: Options) -> Any:
         for place, tensor in enumerate(tensors):
             if not isinstance(tensor, Tensor) and (tensor is not None or place == 0):
-                name = self._names[min(place, len(self._names) - 1)]
+                name = self._name_at(place)
                 hint = "; dk.pack serves only eager calls on plain tensors" if isinstance(tensor, Packed) else ""
                 raise InvalidArgument(f"{name} must be a PyTorch tensor, got {type(tensor).__name__}{hint}")
+            if tensor is not None and tensor.is_nested:
+                raise InvalidArgument(f"{self._name_at(place)} must be a dense tensor, got a nested one")
         arguments, rank = self._grouped(tensors), self.spatial_rank(tensors, options)
         for name, kind in self.options.items():
             arguments += kind.encode(name, options[name], rank)
         start, stop = self._reads
         overload = self._on_host if any(each is not None for each in tensors[start:stop]) else self._overload
         return overload(*arguments)
+
+    def _name_at(self, place: int) -> str:
+        return self._names[min(place, len(self._names) - 1)]
 
     def _grouped(self, tensors: Sequence[Any]) -> list[Any]:
         last = len(self._names) - 1
@@ -156,6 +162,10 @@ class Operator:
         # Inductor 2.11 formats a log message on meeting an unknown operator, in time exponential in the graph's depth.
         if (lowering := sys.modules.get("torch._inductor.lowering")) and overload not in lowering.lowerings:
             lowering.make_fallback(overload, warn=False)
+        first, *others = self._tensors_in(arguments)
+        if not first.is_meta and any(each is not None and each.is_meta for each in others):
+            # The dispatcher comes here if any is on meta, and the caller would take the prediction for a result.
+            raise InvalidArgument(f"{self._names[0]} is on {first.device}, but another tensor is on device meta")
         return self._compute(self.predict, *arguments)
 
     def _compute(self, method: Callable[..., Any], *arguments: Any) -> Any:
@@ -200,6 +210,15 @@ def _device_of(tensor: Tensor) -> str:
     return "cpu" if tensor.is_cpu else "cuda"
 
 
+def _frozen(options: Options) -> Options:
+    """The caller may change a list before the backward pass."""
+    try:
+        hash(tuple(options.values()))
+    except TypeError:
+        return {name: hashable(value) for name, value in options.items()}
+    return options
+
+
 def _filled(results: Any, like: Tensor) -> Any:
     if isinstance(results, Tensor):
         return results
@@ -227,15 +246,15 @@ def _function_of(operator: Operator) -> Any:
             first = results[0]
             ctx.mark_non_differentiable(*[each for each in results[count:] if each is not None])
         ctx.set_materialize_grads(False)
-        ctx.options, ctx.settings = options, settings.chosen.get()
+        ctx.options, ctx.settings = _frozen(options), settings.chosen.get()
         ctx.result = None if first is None else layout_of(first)
         operator.keep(ctx, results, *tensors)
         return results
 
     def backward(ctx: Any, first: Tensor | None, *others: Tensor | None) -> tuple[Any, ...]:
-        others = others[: count - 1]
+        others = tuple([None if each is None else in_memory(each) for each in others[: count - 1]]) if count > 1 else ()
         if first is not None:
-            first = arranged(first, ctx.result)
+            first = arranged(in_memory(first), ctx.result)
         elif all(each is None for each in others):
             return (None,) * len(ctx.needs_input_grad)
         if ctx.settings is None:
