@@ -1,6 +1,5 @@
 """The `onnx.backend` interface."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,11 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from dnnkit.core.errors import Error
-from dnnkit.onnx.model import PreparedModel
+from dnnkit.core import checks
+from dnnkit.core.errors import Error, InvalidArgument
+from dnnkit.onnx.elements import check_runs
+from dnnkit.onnx.graph import blaming
+from dnnkit.onnx.model import PreparedModel, arrays_by_name
 from dnnkit.onnx.passes import optimize
 from dnnkit.onnx.reading import read
 from dnnkit.onnx.running.devices import open_device
@@ -36,13 +38,16 @@ class Backend(base.Backend):
         cls, node: Any, inputs: Any, device: str = "CPU", outputs_info: Any = None, **keywords: Any
     ) -> tuple[np.ndarray, ...]:
         """Run one NodeProto on a list or a dict of arrays. Its opset is `opset_version`, by default the newest."""
-        named = inputs if isinstance(inputs, Mapping) else dict(zip(filter(None, node.input), inputs))
-        declared = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.asarray(array).dtype), None)
-            for name, array in named.items()
-        ]
+        if not isinstance(node, onnx.NodeProto):
+            raise InvalidArgument(f"node must be a NodeProto, got {type(node).__name__}")
+        named, declared = arrays_by_name([name for name in node.input if name], inputs), []
+        for name, array in named.items():
+            with blaming(f"the input {name!r}"):
+                check_runs(array.dtype)
+                declared.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), None))
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        opset = helper.make_opsetid("", keywords.get("opset_version", onnx.defs.onnx_opset_version()))
+        version = checks.integer("opset_version", keywords.get("opset_version", onnx.defs.onnx_opset_version()), 1)
+        opset = helper.make_opsetid("", version)
         model = helper.make_model(helper.make_graph([node], "node", declared, outputs), opset_imports=[opset])
         return cls.prepare(model, device).run(named)
 

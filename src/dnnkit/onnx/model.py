@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from onnx.backend.base import BackendRep, namedtupledict
 
-from dnnkit.core import forking, settings
-from dnnkit.core.arrays import to_numpy
+from dnnkit.core import foreign, forking, settings
 from dnnkit.core.errors import InvalidArgument, Unsupported
 from dnnkit.onnx.builder import NeedsValues
 from dnnkit.onnx.graph import Graph, Signature
@@ -36,7 +35,7 @@ class PreparedModel(BackendRep):
         if all(each.is_fixed for each in self.inputs):
             self._compile_ahead()
 
-    def run(self, inputs: Any) -> tuple[np.ndarray, ...]:
+    def run(self, inputs: Any, **ignored: Any) -> tuple[np.ndarray, ...]:
         """The outputs, as a tuple of new NumPy arrays that also takes their names.
 
         inputs: a dict by name, a list in the order of the model's `inputs`, or one array.
@@ -48,17 +47,7 @@ class PreparedModel(BackendRep):
         return self._program(self._checked(inputs))
 
     def _checked(self, inputs: Any) -> dict[str, np.ndarray]:
-        names = [each.name for each in self.inputs]
-        if not isinstance(inputs, Mapping):
-            given = inputs if isinstance(inputs, list | tuple) else [inputs]
-            if len(given) != len(names):
-                raise InvalidArgument(f"the model's inputs are {_listed(names)}, but {len(given)} arrays were given")
-            inputs = dict(zip(names, given))
-        if inputs.keys() != set(names):
-            strange, missing = [name for name in inputs if name not in names], [n for n in names if n not in inputs]
-            fault = f"there is no input {strange[0]!r}" if strange else f"the input {missing[0]!r} is missing"
-            raise InvalidArgument(f"{fault}; the model's inputs are {_listed(names)}")
-        arrays = {name: to_numpy(inputs[name]) for name in names}
+        arrays = arrays_by_name([each.name for each in self.inputs], inputs)
         for signature, array in zip(self.inputs, arrays.values()):
             if array.dtype != signature.dtype:
                 raise InvalidArgument(f"the input {signature.name!r} must be {signature.dtype}, got {array.dtype}")
@@ -98,6 +87,20 @@ class PreparedModel(BackendRep):
         else:
             with program.instance():
                 pass
+
+
+def arrays_by_name(names: list[str], inputs: Any) -> dict[str, np.ndarray]:
+    """`inputs` is a dict, a list in the order of `names`, or one array."""
+    if not isinstance(inputs, Mapping):
+        given = inputs if isinstance(inputs, list | tuple) else [inputs]
+        if len(given) != len(names):
+            raise InvalidArgument(f"the model's inputs are {_listed(names)}, but {len(given)} arrays were given")
+        inputs = dict(zip(names, given))
+    if inputs.keys() != set(names):
+        strange, missing = [name for name in inputs if name not in names], [n for n in names if n not in inputs]
+        fault = f"there is no input {strange[0]!r}" if strange else f"the input {missing[0]!r} is missing"
+        raise InvalidArgument(f"{fault}; the model's inputs are {_listed(names)}")
+    return {name: foreign.to_host(f"the input {name!r}", inputs[name]) for name in names}
 
 
 def _listed(names: list[str]) -> str:

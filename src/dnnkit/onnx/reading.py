@@ -8,6 +8,7 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
+from dnnkit.core.dtypes import FLOAT32
 from dnnkit.core.errors import InvalidArgument, Unsupported
 from dnnkit.onnx.elements import check_runs, dtype_of
 from dnnkit.onnx.graph import Graph, Node, Signature, blaming
@@ -20,7 +21,9 @@ NODES_NAMED = 3  # for each unsupported operator
 
 def read(model: Any) -> Graph:
     """`model` is a ModelProto, its bytes or its path. It is left as it is."""
-    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    path = Path(os.fsdecode(model)) if isinstance(model, str | os.PathLike) else None
+    if path and "\0" in str(path):
+        raise InvalidArgument("model is a string with a null in it, so it is no path; pass a file's contents as bytes")
     subject = repr(str(path)) if path else "the model"
     proto = _parsed(_bytes_of(path) if path else model, subject)
     if not (proto.graph.output and proto.opset_import):
@@ -41,6 +44,8 @@ def read(model: Any) -> Graph:
                 node.attributes = {each.name: _attribute(each, path) for each in nodes[node].attribute}
             if node.operator == "BatchNormalization" and any(nodes[node].output[1:]):
                 node.attributes["training_mode"] = 1  # Before opset 14 only its outputs show that, used or not.
+            if node.operator == "Clip" and node.opset < 11:
+                node.attributes = {"min": FLOAT32.lowest, "max": -FLOAT32.lowest} | node.attributes
         for name, tensor in graph.constants.items():
             with blaming(f"the initializer {name!r}"):
                 graph.constants[name] = array_of(tensor, path)
@@ -121,6 +126,8 @@ def _check_supported(graph: Graph, protos: dict[Node, Any]) -> None:
             fault = node.operator
         elif node.operator in SHAPE_ARITHMETIC and reads_data:
             fault = f"{node.operator} on other than shapes and constants"
+        elif node.operator in ("BatchNormalization", "Dropout") and node.opset < 7:
+            fault = f"{node.operator} before opset 7"  # where it trains by default
         elif extra := _unknown_attributes(node.operator, protos[node]):
             fault = f"{node.operator} with the attribute {extra[0]}"
         if fault:

@@ -49,7 +49,7 @@ def reciprocal(b: Builder, x: Value) -> Value:
 
 @operator("Sqrt")
 def square_root(b: Builder, x: Value) -> Value:
-    return combine(b, "power", x, 0.5)
+    return combine(b, "power", combine(b, "maximum", x, -1), 0.5)  # The power of -inf is inf, and its root NaN.
 
 
 @operator("Pow")
