@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch.nn import functional
 
 import dnnkit as dk
+from tests.arguments.libraries import Foreign
 from tests.batch_norm_cases import CASES, FUSED, draw, results_of
 from tests.im2col_cases import on_cpu
-from tests.test_interface import Foreign
 
 PYTORCH = {
     "identity": lambda x: x,

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dnnkit as dk
 from dnnkit.core import settings
+from tests.arguments.libraries import Foreign
 from tests.cpu.scripts import run
 
 
@@ -30,22 +31,6 @@ def w():
 
 def reference(*args, **options):
     return dk.conv(*args, **options, algorithm="reference")
-
-
-class Foreign:
-    """An array of a library that speaks only DLPack."""
-
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-    def __array_namespace__(self):
-        return type("Library", (), {"from_dlpack": lambda array: Foreign(np.from_dlpack(array))})
 
 
 # Arrays

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 import dnnkit as dk
 from dnnkit.backends.cpu import code
 from dnnkit.dispatch.runner import MOST_BINDINGS
-from tests.test_interface import Foreign
+from tests.arguments.libraries import Foreign
 
 CHANNELS = 6
 

@@ -1,6 +1,5 @@
-"""What only a card can show: races, streams, graphs, threads, faults and other libraries' arrays."""
+"""What only a card can show: races, streams, graphs, threads and faults."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -159,52 +158,3 @@ def test_debug_pins_a_fault_on_its_call():
     at_fault, later = run_module("tests.gpu.faulting", DNNKIT_DEBUG="1").splitlines()
     assert "illegal memory access" in at_fault and "in `conv --input 2,8,1024,1024" in at_fault
     assert "before `conv --input 1,8,4,4" in later
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-def test_jax_arrays(dtype):
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    jax = pytest.importorskip("jax")
-    if jax.default_backend() != "gpu":
-        pytest.skip("JAX has no GPU")
-    x, w = operands(GATHER)
-    theirs = [jax.numpy.asarray(array.float().cpu().numpy(), dtype) for array in (x, w)]
-    with torch.cuda.stream(torch.cuda.Stream()):
-        dk.conv(*theirs, groups=GATHER.groups)
-        torch.cuda._sleep(STALL_CYCLES)
-        y = dk.conv(-theirs[0], theirs[1], groups=GATHER.groups)
-    assert isinstance(y, jax.Array) and y.dtype == dtype and y.devices() == theirs[0].devices()
-    assert np.array_equal(np.asarray(y + 0, np.float64), -exact(x, w, groups=GATHER.groups).cpu().numpy())
-    with pytest.raises(dk.InvalidArgument, match="immutable"):
-        dk.conv(*theirs, groups=GATHER.groups, out=y)
-
-
-def test_cupy_arrays():
-    cupy = pytest.importorskip("cupy")
-    x, w = operands(GATHER)
-    expected = exact(x, w, groups=GATHER.groups).cpu().numpy()
-    theirs = [cupy.asarray(array.cpu().numpy()) for array in (x, w)]
-    y = dk.conv(theirs[0], dk.pack(theirs[1]), groups=GATHER.groups)
-    assert isinstance(y, cupy.ndarray) and np.array_equal(y.get(), expected)
-    assert dk.channels_last(theirs[0]).strides[1] == x.element_size()
-
-
-def test_cupy_sees_out_written_on_its_own_stream():
-    cupy = pytest.importorskip("cupy")
-    x, w = operands(GATHER)
-    expected = exact(x, w, groups=GATHER.groups).cpu().numpy()
-    with cupy.cuda.Stream(non_blocking=True):
-        theirs, out = [cupy.asarray(array.cpu().numpy()) for array in (x, w)], cupy.zeros(expected.shape, "float16")
-        dk.conv(*theirs, groups=GATHER.groups, out=out)
-        theirs[0] *= -1
-        torch.cuda._sleep(STALL_CYCLES)
-        assert dk.conv(*theirs, groups=GATHER.groups, out=out) is out
-        assert np.array_equal(out.get(), -expected)
-
-
-def test_a_reversed_cupy_view_is_read_but_not_written():
-    cupy = pytest.importorskip("cupy")
-    x, w = cupy.asarray([[[1, 2, 3]]], "float32"), cupy.asarray([[[1, 10]]], "float32")
-    assert dk.conv(x[..., ::-1], w).tolist() == [[[23, 12]]]
-    with pytest.raises(dk.InvalidArgument, match="negative"):
-        dk.conv(x, w, out=cupy.empty_like(w)[..., ::-1])
