@@ -12,15 +12,13 @@ from dnnkit.dispatch.choose import survey
 from dnnkit.dispatch.plan import bind_all
 from dnnkit.dispatch.tuning.subject import Subject
 from dnnkit.ops.batch_norm.saved import Record
-from dnnkit.ops.rnn.stacked import Stacked
 
 
 class Call:
     def __init__(self, function, *positional, **named):
         self.function, self.positional, self.named = function, positional, named
         self.primitive, arrays, self.options, self.values = bind_all(function, positional, named)
-        stacked = isinstance(self.primitive, Stacked)
-        self.given = dict(zip(self.primitive._names(arrays) if stacked else self.primitive.arrays, arrays))
+        self.given = dict(zip(self.primitive.names(arrays), arrays))
         self.in_place = None  # the name of the input that `out` is
 
     def but(self, *, in_place=None, **changes):
