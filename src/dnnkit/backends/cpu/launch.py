@@ -91,7 +91,8 @@ class Launch:
                 pool=ctypes.addressof(threads.pool),
             )
             self._stages.append((loaded, bytes(header)))
-        self._rounds, self._kept = work.rounds, work.kept
+        self._rounds = work.rounds
+        self._kept: object = [stage.kept for stage in stages]
         self._jobs = self._jobs_with({})
 
     def _jobs_with(self, changes: Mapping[str, float]) -> Iterable[bytes]:

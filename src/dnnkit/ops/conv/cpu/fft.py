@@ -158,8 +158,9 @@ class Fourier(NamedTuple):
             "inputs": batch * spectrum,
             "sums": 0 if kernel.in_place else batch * spectrum,
         }
-        arguments = tiling.arguments(layer) | {"batch": batch, "batches": batches}
-        return Work(kernel, batches * kernel.blocking.blocks, arguments, scratch, kept=tiling.schedule(layer))
+        schedule = tiling.schedule(layer)
+        arguments = tiling.arguments(layer, schedule) | {"batch": batch, "batches": batches}
+        return Work(kernel, batches * kernel.blocking.blocks, arguments, scratch, kept=schedule)
 
     def cycles(self, problem: ConvProblem) -> float:
         kernel, layer, tiles = self.kernel, self.kernel.layer, self.tiling.grid.boxes

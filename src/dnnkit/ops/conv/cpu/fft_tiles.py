@@ -63,10 +63,10 @@ class Tiling(NamedTuple):
     def schedule(self, layer: Layer) -> Schedule:
         return Schedule.of(self.shape, layer.dtype.accumulator, layer.target.vector_bytes)
 
-    def arguments(self, layer: Layer) -> dict[str, float]:
+    def arguments(self, layer: Layer, schedule: Schedule) -> dict[str, float]:
         sizes = {f"tile.{name}": size for name, size in zip(AXES, self.shape)} | {"tiles": self.grid.boxes}
         spectrum = {"spectrum": self.spectrum_bytes(layer), "fft.scale": 2 / self.cells}
-        return {**self.grid.arguments(), **self.schedule(layer).arguments, **sizes, **spectrum}
+        return {**self.grid.arguments(), **schedule.arguments, **sizes, **spectrum}
 
 
 def _along(axis: Axis, most: int, multiple: int, mode: str) -> tuple[int, int]:

@@ -128,8 +128,9 @@ def work(problem: DropoutProblem) -> Work:
     dense = tuple(stride == size for stride, size in zip(along.strides, sizes))
     width = lanes.width_for(along.size, target, out.dtype, 2 if all(dense) else 1)
     arguments = tiles.arguments(levels) | {"pitch": pitch, "joined": int(joined), "bit_bytes": bit_bytes}
-    if generator == "xorwow":
-        arguments["jumps"] = numpy_address(generators.xorwow_jumps())
+    jumps = generators.xorwow_jumps() if generator == "xorwow" else None
+    if jumps is not None:
+        arguments["jumps"] = numpy_address(jumps)
     kernel = Drawing(target, generator, out.dtype, across, dense, width, len(levels))
     scratch = {"bits": bit_bytes, "words": 4 * (row_count + width) * across}
-    return Work(kernel, tiles.task_count(levels), arguments, scratch)
+    return Work(kernel, tiles.task_count(levels), arguments, scratch, kept=jumps)

@@ -129,7 +129,8 @@ class Fourier(NamedTuple):
         scratch = dict.fromkeys(("inputs", "gradients"), self.batch * spectrum) | {"sums": part.outputs * spectrum}
         scratch |= dict.fromkeys(("row", "line"), part.line_bytes)
         batches = {"batch": self.batch, "batches": ceil_div(tiling.grid.boxes, self.batch)}
-        arguments, schedule = tiling.arguments(part.layer) | batches, tiling.schedule(part.layer)
+        schedule = tiling.schedule(part.layer)
+        arguments = tiling.arguments(part.layer, schedule) | batches
         return Work(_Kernel(part), splits * part.parts, arguments, scratch, kept=schedule)
 
     def cycles(self, problem: ConvProblem, splits: int) -> float:
