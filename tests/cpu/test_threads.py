@@ -1,7 +1,15 @@
-"""The pool beside Python's threads, PyTorch's threads, fork and exit. Each test has a process of its own."""
+"""The pool beside Python's threads, PyTorch's threads, fork and exit."""
 
+import weakref
+from unittest import mock
+
+import numpy as np
 import pytest
 
+import dnnkit as dk
+from dnnkit.backends.cpu import launch
+from dnnkit.ops.conv.cpu.fft_transform import Schedule
+from dnnkit.ops.dropout import generators
 from tests.cpu.scripts import DRY_CALLS, ONES, run
 from tests.effort import THOROUGH
 
@@ -90,6 +98,18 @@ def test_a_child_inherits_no_lock_that_another_thread_holds(tmp_path):
     run(ONES, script, DNNKIT_CACHE_DIR=tmp_path)
 
 
+def test_a_child_may_run_an_onnx_model_that_another_thread_was_preparing():
+    pytest.importorskip("onnxruntime")
+    script = """
+        import dnnkit.onnx
+        from tests.onnx_models.common import model_of
+        model = dnnkit.onnx.prepare(model_of("y = Relu(x)", "float[n] x", "float[n] y"))
+        in_threads(model._lock.acquire, 1)
+        in_child(lambda: np.testing.assert_equal(model.run(np.float32([-1, 2]))[0], [0, 2]))
+    """
+    run(ONES, script)
+
+
 def test_no_primitive_imports_or_caches_where_a_fork_would_not_wait():
     script = """
         import functools, gc, sys
@@ -124,6 +144,50 @@ def test_eight_python_threads_from_the_first_call_on(torch, tmp_path):
     run(torch, ONES, "in_threads(lambda: [check() for _ in range(50)])", DNNKIT_CACHE_DIR=tmp_path)
 
 
+def test_a_plan_keeps_the_table_of_a_thread_that_lost_the_race_to_cache_it():
+    generators.xorwow_jumps.cache_clear()
+    table = weakref.ref(generators.xorwow_jumps())
+    plan = dk.plan(dk.dropout, x := np.ones(12345, np.float32), 0.5, seed=1, generator="xorwow")
+    generators.xorwow_jumps.cache_clear()
+    assert table() is not None
+    assert np.array_equal(plan(x)[1], dk.dropout(x, 0.5, seed=1, generator="xorwow", algorithm="reference")[1])
+
+
+def test_a_fourier_plan_keeps_the_schedule_that_it_points_into(monkeypatch):
+    monkeypatch.setattr(Schedule, "of", staticmethod(Schedule.of.__wrapped__))  # as if it lost every race
+    monkeypatch.setattr(launch.Launch, "__init__", launching := mock.Mock(side_effect=InterruptedError))
+    x, w = np.ones((1, 8, 23, 29), np.float32), np.ones((8, 8, 3, 3), np.float32)
+    for call in ((dk.conv, x, w), (dk.conv_backward_weights, x, x, w.shape)):
+        with pytest.raises(InterruptedError):
+            dk.plan(*call, padding=1, algorithm="fft")
+        work = launching.call_args.args[0]
+        assert work.arguments["fft.table"] == work.kept.arguments["fft.table"]
+
+
+@pytest.mark.skipif(not THOROUGH, reason="compiles a kernel of every primitive")
+def test_eight_threads_on_every_primitive_while_plans_and_kernels_are_dropped(tmp_path):
+    script = """
+        import copy, sys
+        from dnnkit.backends.cpu import code
+        from dnnkit.dispatch import primitive
+        from tests.profiler.calls import CALLS
+        primitive.MOST_PLANS = code.MOST_LOADED = 1
+        sys.setswitchinterval(1e-5)
+        def results():
+            found = {}
+            for name, (function, args, kwargs) in CALLS.items():
+                seed = {"seed": 1} if name == "dropout" else {}
+                result = function(*args, **copy.deepcopy(kwargs), **seed)
+                found[name] = (result[0] if isinstance(result, tuple) else result).tobytes()
+            return found
+        together = []
+        in_threads(lambda: together.append(results()))
+        alone = results()
+        assert not (differing := {name for each in together for name in alone if each[name] != alone[name]}), differing
+    """
+    run(ONES, script, DNNKIT_CACHE_DIR=tmp_path)
+
+
 def test_threads_that_share_a_plan_get_their_own_results():
     script = """
         x, w = np.ones((2, 16, 20, 20), "f4"), dk.pack(np.ones((16, 16, 3, 3), "f4"))
@@ -137,8 +201,20 @@ def test_threads_that_share_a_plan_get_their_own_results():
     run(ONES, script)
 
 
-def test_pytorchs_team_serves_in_place_of_the_pool():
-    run(BUSY_TORCH, ONES, "check(); assert threads.pool.omp_parallel and threads.pool.workers == 0")
+def test_pytorchs_team_serves_in_place_of_the_pool_at_the_size_that_was_set():
+    script = """
+        def in_a_new_thread():
+            before = len(os.listdir("/proc/self/task"))
+            check(threads=None)
+            assert len(os.listdir("/proc/self/task")) <= before
+        threads.cores.available = lambda: 4
+        torch.set_num_threads(1)
+        check(threads=None)
+        in_threads(in_a_new_thread, 1)
+        check()
+        assert threads.pool.omp_parallel and threads.pool.workers == 0
+    """
+    run(BUSY_TORCH, ONES, script, OMP_NUM_THREADS=4)
 
 
 def test_idle_workers_sleep_without_waking_and_serve_again():

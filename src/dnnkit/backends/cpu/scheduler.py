@@ -24,7 +24,9 @@ def _record(name: str, words: str, *more: Any) -> Any:
 
 
 Worker = _record("Worker", "mailbox lock pool", ("apart", ctypes.c_char * 104))
-Pool = _record("Pool", "workers acquire release give_way omp_parallel omp_thread", ("worker", Worker * MOST_THREADS))
+Pool = _record(
+    "Pool", "workers acquire release give_way omp_parallel omp_thread omp_adopt", ("worker", Worker * MOST_THREADS)
+)
 Job = _record("Job", "kernel tasks threads omp_team flush_subnormals scratch_bytes pool")  # the arguments follow
 _Call = _record("Call", "job addresses stretches")  # the addresses are the scratch's, then the arrays'
 _Stretch = _record("Stretch", "next end", ("apart", ctypes.c_char * 48))
@@ -110,6 +112,7 @@ def _launch(module: Module, work: Builder, omp_member: Builder) -> None:
 
     for on_openmp in b.either((threads > 1) & _get(pool, Pool.omp_parallel).differs(0)):
         if on_openmp:
+            b.call(I32, _get(pool, Pool.omp_adopt, POINTER))
             team, no_flags = _get(job, Job.omp_team, I32), b.constant(I32, 0)
             b.call(VOID, _get(pool, Pool.omp_parallel, POINTER), b.address_of(omp_member), call, team, no_flags)
         else:

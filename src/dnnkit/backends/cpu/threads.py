@@ -15,6 +15,8 @@ from dnnkit.backends.cpu import code, scheduler, targets
 from dnnkit.core import cores, forking, settings
 
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags in Linux's /proc/self/stat
+# at::get_num_threads(), whose first call in a thread gives that thread's team the size of `torch.set_num_threads`
+_GET_NUM_THREADS = "_ZN2at15get_num_threadsEv"
 
 pool = scheduler.Pool()
 ready = 1  # a call may use this many threads without `prepare`
@@ -55,6 +57,7 @@ def prepare(threads: int) -> None:
             with contextlib.suppress(OSError, AttributeError):  # a build without OpenMP
                 torch = ctypes.CDLL(sys.modules["torch._C"].__file__)
                 pool.omp_thread = _address(torch.omp_get_thread_num)
+                pool.omp_adopt = _address(torch[_GET_NUM_THREADS])
                 pool.omp_parallel = _address(torch.GOMP_parallel)
         while not pool.omp_parallel and pool.workers < threads - 1:
             worker = pool.worker[pool.workers]
