@@ -80,6 +80,17 @@ def test_bad_input_gets_one_line_and_writes_nothing(line, cause, capsys):
     assert cause in message and before == {path: path.read_bytes() for path in Path().iterdir()}
 
 
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["my model.onnx", "both.npz"], "would overwrite"), (["absent.onnx"], "absent.onnx")],
+    ids=["an_input", "no_model"],
+)
+def test_profile_leaves_the_file_of_its_page_alone_when_it_refuses(arguments, cause, capsys):
+    before = Path("both.npz").read_bytes()
+    assert main(["profile", *arguments, "--html", "both.npz"]) == 2
+    assert cause in capsys.readouterr().err and Path("both.npz").read_bytes() == before
+
+
 def test_it_needs_no_pytorch():
     script = "import sys; sys.modules['torch'] = None; from dnnkit.cli import main; sys.exit(main(sys.argv[1:]))"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

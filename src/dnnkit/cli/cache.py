@@ -12,7 +12,7 @@ from dnnkit.backends.cpu import code_cache
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.dispatch.primitive import PRIMITIVES
 from dnnkit.dispatch.tuning import document, location, store
-from dnnkit.profiler.reports.tables import microseconds
+from dnnkit.profiler.reports.columns import microseconds
 from dnnkit.profiler.reports.terminal import Column, Terminal
 
 app = typer.Typer()

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dnnkit.core.errors import InvalidArgument
-from dnnkit.profiler.reports.tables import TIE
 from dnnkit.profiler.reports.terminal import Terminal
+from dnnkit.profiler.summary import TIE
 
 
 def compare(

@@ -47,6 +47,10 @@ def load(name: str) -> Any:
         raise InvalidArgument(str(error)) from None
 
 
+def paths(model: Path, given: list[str] | None) -> list[Path]:
+    return [model, *map(load("files").path_in, given or ())]
+
+
 def open_model(
     path: Path, given: list[str] | None, shapes: list[str] | None, device: str, batch: int | None, seed: int = 0
 ) -> Opened:

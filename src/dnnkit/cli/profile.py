@@ -31,8 +31,7 @@ def model(
     wanted, device = values.pattern("--match", match), values.device(options.device)
     if options.arrays or options.fill or options.algorithm not in ("auto", "all"):
         raise InvalidArgument("a model has layers of many kinds, so it takes no --arrays, --fill or named --algorithm")
-    if options.html and options.html.exists() and options.html.samefile(path):
-        raise InvalidArgument(f"--html {options.html} would overwrite the model")
+    values.check_apart("--html", options.html, models.paths(path, inputs))
     opened, layers = models.open_model(path, inputs, shape, options.device, options.batch_size), []
     for call, count in opened.distinct_calls(lambda call: call.problem.command_line()):
         if wanted.search(line := call.problem.command_line()) or wanted.search(call.node.name):

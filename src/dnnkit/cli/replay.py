@@ -20,9 +20,10 @@ from dnnkit.profiler.measure import listed, measure
 from dnnkit.profiler.peers import Peer
 from dnnkit.profiler.provenance import describe_run
 from dnnkit.profiler.reports import Report, RunReports
+from dnnkit.profiler.reports.listing import ListReport
 from dnnkit.profiler.reports.progress import working_on
 from dnnkit.profiler.reports.streamed import StreamedTable
-from dnnkit.profiler.reports.tables import ListReport, TableReport
+from dnnkit.profiler.reports.tables import TableReport
 from dnnkit.profiler.rows import Row, Run
 from dnnkit.profiler.workload import Layer
 from dnnkit.replay import arrays
@@ -55,8 +56,7 @@ def replay(
     """Verify and time the problems of ckProfiler, MIOpenDriver, benchdnn and dnnkit itself."""
     inputs, complaints = inputs or [], Complaints()
     files = [argument for argument in inputs if os.path.isfile(argument)]
-    if options.html and options.html.exists() and any(map(options.html.samefile, files)):
-        raise InvalidArgument(f"--html {options.html} would overwrite an input")
+    values.check_apart("--html", options.html, files)
     tallies = replay_input.gather(inputs, driver, match, options, complaints)
     title = tallies[0].job.text if len(tallies) == 1 else f"replay of {', '.join(files) or 'command lines'}"
     failed = bool(tallies) and _Replay(title, tallies, options, complaints).run()

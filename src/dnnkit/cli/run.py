@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from typer import Option
 
-from dnnkit.cli import models
+from dnnkit.cli import models, values
 from dnnkit.cli.models import ArraysArgument, ModelArgument, ShapeOption
 from dnnkit.core import checks, settings
 from dnnkit.core.errors import InvalidArgument
@@ -26,10 +26,7 @@ def run(
 ) -> None:
     """Run an ONNX model, save its outputs and summarise them."""
     files = models.load("files")
-    if output.exists() and any(
-        each.exists() and output.samefile(each) for each in (model, *map(files.path_in, inputs or ()))
-    ):
-        raise InvalidArgument(f"--output {output} would overwrite an input")
+    values.check_apart("--output", output, models.paths(model, inputs))
     if output.is_dir() or not output.parent.is_dir():
         raise InvalidArgument(f"--output {output} must be a file, in a folder that exists")
     threads = (

@@ -18,10 +18,11 @@ from dnnkit.profiler.benches import open_bench
 from dnnkit.profiler.measure import Method, check_algorithms, listed, measure
 from dnnkit.profiler.provenance import describe_run
 from dnnkit.profiler.reports import Report, RunReports
+from dnnkit.profiler.reports.listing import ListReport
 from dnnkit.profiler.reports.page import PageReport, check_writable
 from dnnkit.profiler.reports.progress import working_on
 from dnnkit.profiler.reports.records import CsvReport, JsonReport
-from dnnkit.profiler.reports.tables import ListReport, TableReport
+from dnnkit.profiler.reports.tables import TableReport
 from dnnkit.profiler.rows import Row, Run
 from dnnkit.profiler.workload import Layer
 

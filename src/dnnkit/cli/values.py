@@ -1,7 +1,8 @@
 """The text of each option, turned into the value that the library takes. The library checks the rest."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from dnnkit.core import checks
@@ -105,3 +106,9 @@ def matching(layers: list[Layer], match: str) -> list[Layer]:
     if chosen := [layer for layer in layers if wanted.search(layer.name)]:
         return chosen
     raise InvalidArgument(f"--match {match!r} is in no layer's name; --list shows the names")
+
+
+def check_apart(flag: str, output: Path | None, inputs: Iterable[str | Path]) -> None:
+    """Refuses an output file that is also an input."""
+    if output and output.exists() and any(Path(each).exists() and output.samefile(each) for each in inputs):
+        raise InvalidArgument(f"{flag} {output} would overwrite an input")

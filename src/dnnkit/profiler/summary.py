@@ -6,6 +6,9 @@ from statistics import geometric_mean
 
 from dnnkit.profiler.rows import Row
 
+STEADY = 0.85  # the lowest peak of a quiet run, as a share of its highest
+TIE = 0.1  # a ratio this close to 1 is within the noise of most machines
+
 
 @dataclass(frozen=True)
 class Summary:

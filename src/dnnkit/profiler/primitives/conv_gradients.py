@@ -16,10 +16,17 @@ from dnnkit.profiler.workload import Workload
 
 
 @dataclass(frozen=True)
-class DataGradientWorkload(RealConvolution):
-    primitive = gradient_api.CONV_BACKWARD_DATA
-
+class _Gradient(RealConvolution):
     padding_mode: str = "zeros"
+
+    @property
+    def forward(self) -> Any:
+        return ConvWorkload.like(self, blend=None)
+
+
+@dataclass(frozen=True)
+class DataGradientWorkload(_Gradient):
+    primitive = gradient_api.CONV_BACKWARD_DATA
 
     @property
     def _packing(self) -> list[str]:
@@ -29,10 +36,6 @@ class DataGradientWorkload(RealConvolution):
     def x_shape(self) -> tuple[int, ...]:
         return self.input
 
-    @property
-    def forward(self) -> Any:
-        return ConvWorkload.like(self, blend=None)
-
     @cached_property
     def problem(self) -> Any:
         forward = self.forward.problem
@@ -40,12 +43,10 @@ class DataGradientWorkload(RealConvolution):
 
 
 @dataclass(frozen=True)
-class WeightGradientWorkload(RealConvolution):
+class WeightGradientWorkload(_Gradient):
     """The result is contiguous, as it is without `out`."""
 
     primitive = gradient_api.CONV_BACKWARD_WEIGHTS
-
-    padding_mode: str = "zeros"
 
     @property
     def _packing(self) -> list[str]:
@@ -54,10 +55,6 @@ class WeightGradientWorkload(RealConvolution):
     @property
     def w_shape(self) -> tuple[int, ...]:
         return self.weight
-
-    @property
-    def forward(self) -> Any:
-        return ConvWorkload.like(self, blend=None)
 
     @cached_property
     def problem(self) -> Any:

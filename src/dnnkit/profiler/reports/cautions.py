@@ -5,8 +5,8 @@ from statistics import median
 
 from dnnkit.profiler.comparison import Change
 from dnnkit.profiler.reports import spelling
-from dnnkit.profiler.reports.tables import TIE
 from dnnkit.profiler.rows import Row, Run
+from dnnkit.profiler.summary import TIE
 
 # What can move a time though no kernel changed. None is a row that does not say.
 CONDITIONS: dict[str, Callable[[Row], object]] = {

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import Any
 
-from dnnkit.profiler.reports.tables import STATUS_STYLES, TableReport, figures
+from dnnkit.profiler.reports.columns import STATUS_STYLES, figures
+from dnnkit.profiler.reports.tables import TableReport
 from dnnkit.profiler.reports.terminal import Column
 from dnnkit.profiler.rows import PHASES
 from dnnkit.profiler.workload import Layer

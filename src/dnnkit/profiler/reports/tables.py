@@ -1,14 +1,11 @@
 """Results for people: a table of the algorithms, a table of the race, a summary, and what went wrong."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
+from dnnkit.profiler.reports.columns import STATUS_STYLES, figures, microseconds, rate, size
 from dnnkit.profiler.reports.terminal import Column, Terminal
 from dnnkit.profiler.rows import WHOLE_MODEL, Row, peer_seconds
-from dnnkit.profiler.summary import summarise
-
-STATUS_STYLES = {"failed": "bold red", "unsupported": "yellow"}
-STEADY = 0.85  # the lowest peak of a quiet run, as a share of its highest
-TIE = 0.1  # a ratio this close to 1 is within the noise of most machines
+from dnnkit.profiler.summary import STEADY, TIE, summarise
 
 
 class TableReport:
@@ -178,25 +175,6 @@ class TableReport:
             self._terminal.line(fault, style)
 
 
-class ListReport:
-    """Layers that were only parsed, each with the arguments that profile it alone."""
-
-    def __init__(self) -> None:
-        self._rows: list[Row] = []
-
-    def add(self, rows: list[Row]) -> None:
-        self._rows += rows
-
-    def finish(self) -> None:
-        Terminal().table(
-            [
-                Column("layer", [row.name for row in self._rows], numeric=False),
-                Column("n", [str(row.repeats) for row in self._rows]),
-                Column("problem", [row.problem + _remark(row) for row in self._rows], numeric=False),
-            ]
-        )
-
-
 def whole_model(row: Row) -> str:
     ours = f"{row.seconds * 1e3:,.3f} ms" if row.seconds else row.status
     times = {peer.peer: peer_seconds(row, peer.peer) for peer in row.peers}
@@ -204,29 +182,8 @@ def whole_model(row: Row) -> str:
     return f"The whole model: dnnkit {ours}{theirs}" + (f"; {row.ratio:.2f}x the fastest peer" if row.ratio else "")
 
 
-def _remark(row: Row) -> str:
-    return f"  # {row.status}: {row.reason}" if row.reason else f"  # {row.note}" if row.note else ""
-
-
-def figures(heading: str, spell: Callable[[float], str], values: Iterable[float | None], spare: int = 0) -> Column:
-    return Column(heading, ["" if value is None else spell(value) for value in values], spare=spare)
-
-
-def microseconds(heading: str, seconds: Iterable[float | None]) -> Column:
-    return figures(heading, lambda value: f"{value * 1e6:,.{0 if value >= 1e-2 else 1}f}", seconds)
-
-
-def size(count: float) -> str:
-    power = min(max(int(count).bit_length() - 1, 0) // 10, 3)
-    return f"{count / 1024**power:.{int(power > 1)}f} {('B', 'KB', 'MB', 'GB')[power]}"
-
-
 def _error(error: float) -> str:
     return f"{error:.0e}" if error else "0"
-
-
-def rate(value: float) -> str:
-    return f"{value:,.{0 if value >= 10 else 1}f}"
 
 
 def _range(values: Sequence[float]) -> str:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from statistics import geometric_mean
 
-from dnnkit.profiler.reports.tables import STATUS_STYLES, TIE, figures, microseconds
+from dnnkit.profiler.reports.columns import STATUS_STYLES, figures, microseconds
 from dnnkit.profiler.reports.terminal import Column, Terminal
+from dnnkit.profiler.summary import TIE
 from dnnkit.profiler.tuning import Tuned
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dnnkit.profiler.reports import spelling
 from dnnkit.profiler.reports.page.markup import Content, Markup, facts, section, tag
 from dnnkit.profiler.reports.page.results import Results
-from dnnkit.profiler.reports.tables import STEADY
 from dnnkit.profiler.rows import Row, Run
+from dnnkit.profiler.summary import STEADY
 
 VERIFYING = (
     "Each result is compared with a plain NumPy reference on seeded inputs, at samples if it is large."

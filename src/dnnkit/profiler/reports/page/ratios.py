@@ -9,9 +9,8 @@ from dnnkit.profiler.reports import spelling
 from dnnkit.profiler.reports.page.bars import MOST_BARS, bar, layer_label
 from dnnkit.profiler.reports.page.markup import Markup, percent, section, tag
 from dnnkit.profiler.reports.page.results import Results
-from dnnkit.profiler.reports.tables import TIE
 from dnnkit.profiler.rows import Row, peer_seconds
-from dnnkit.profiler.summary import summarise
+from dnnkit.profiler.summary import TIE, summarise
 
 BINS_AN_OCTAVE = 6
 OCTAVES = 3  # either side of 1 in the histogram, whose end bins take all beyond

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from dnnkit.profiler.reports import spelling
+from dnnkit.profiler.reports.columns import size
 from dnnkit.profiler.reports.page.markup import Content, Markup, facts, section, tag
 from dnnkit.profiler.reports.page.ratios import verdict
 from dnnkit.profiler.reports.page.results import Results, weighted_seconds
-from dnnkit.profiler.reports.tables import size
 from dnnkit.profiler.rows import PeerRow, Row
 
 
