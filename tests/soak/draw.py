@@ -24,7 +24,7 @@ class Draw:
         self._untidiness = self.pick(0, 0, 0.3, 1)  # The fastest kernels take only dense arrays in one layout.
         # The elements that a far array spans. A card cannot leave its gaps without memory, so it has just one.
         self._far = itertools.repeat(2**32) if device.kind == "cpu" else iter([2**31])
-        self._scale = self.size.choices((0.05, 1, 12), (3, 16, 1))[0]
+        self._scale = self.size.choices((0.05, 1, 12, 60), (30, 160, 9, 1))[0]
 
     def pick(self, *choices):
         return self.form.choice(choices)
@@ -33,7 +33,9 @@ class Draw:
         return self.form.random() < probability
 
     def width(self, most=140):
-        """A count of channels, often at a multiple of a vector or beside one."""
+        """A count of channels, often at a multiple of a vector or beside one. A few pass a large `most`."""
+        if most > 100 and self.chance(0.04):  # Sums this deep are cut into pieces.
+            return self.pick(512, 1024, self.form.randint(most, 1200))
         edge = self.pick(4, 8, 16, 32, 64, 128, 256) + self.pick(0, 0, 0, -1, 1)
         return min(self.pick(edge, edge, self.form.randint(1, 8), self.form.randint(1, most)), most)
 
@@ -67,14 +69,15 @@ class Draw:
             quirks = None, "slice", "slice", "spaced", "far", "unaligned", None if written else "broadcast"
             quirk = self.pick(*quirks, "reversed" if self.device.kind == "cpu" else None)
         chosen, far = self.form.randrange(max(rank, 1)), next(self._far, 0) if quirk == "far" else 0
+        if far:
+            order = chosen, *(dimension for dimension in order if dimension != chosen)
 
-        steps, step = [0] * rank, 1
+        strides, stride, on_cpu = [0] * rank, dtype.size, self.device.kind == "cpu"
         for dimension in reversed(order):
             here, size = quirk if dimension == chosen else None, shape[dimension]
-            if here and step < far and 1 < size < 1000:  # A page of memory goes to each of its cells.
-                step = math.ceil(far / (size - 1) / 64) * 64 + 64 * self.size.randint(1, 9)
-            step *= 2 if here == "spaced" else 1
-            steps[dimension] = {"broadcast": 0, "reversed": -step}.get(here, step) * (size > 1)
-            step *= size + (self.size.choice((1, 3, 8, 16)) if here == "slice" else 0)
-        strides = tuple(step * dtype.size for step in steps)
-        return ArraySpec(tuple(shape), strides, dtype, self.device, quirk != "unaligned" or self.device.kind == "cpu")
+            if here and far and 1 < size < 1000:  # At least a page of memory goes to each of its cells.
+                stride = (math.ceil(far / (size - 1) / 64) + self.size.randint(1, 9)) * 64 * dtype.size
+            stride = {"spaced": 2 * stride, "unaligned": stride + on_cpu}.get(here, stride)
+            strides[dimension] = {"broadcast": 0, "reversed": -stride}.get(here, stride) * (size > 1)
+            stride *= size + (self.size.choice((1, 3, 8, 16)) if here == "slice" else 0)
+        return ArraySpec(tuple(shape), tuple(strides), dtype, self.device, on_cpu or quirk != "unaligned")

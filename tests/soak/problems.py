@@ -76,7 +76,8 @@ def _geometry(d):
     rank, kind = d.pick(1, 2, 2, 2, 3), d.pick("3x3", "3x3", "pointwise", "square", "any", "any")
     if kind == "any":
         window, stride, dilation = ([d.form.randint(1, most) for _ in range(rank)] for most in (5, 3, 3))
-        padding = [(d.size.randint(-1, 3), d.size.randint(-1, 3)) for _ in range(rank)]
+        most = d.pick(3, 3, 3, 9 if rank < 3 else 3)
+        padding = [(d.size.randint(-2, most), d.size.randint(-2, most)) for _ in range(rank)]
     else:
         side = {"3x3": 3, "pointwise": 1, "square": d.pick(2, 4, 5, 7, 7, 11) if rank < 3 else 2}[kind]
         window, stride, dilation = [side] * rank, [d.pick(1, 1, 2)] * rank, [1] * rank
@@ -85,18 +86,20 @@ def _geometry(d):
 
 
 def _image(d, channels, window, geometry, pixels):
-    """The shape of an input that has room for the window, and for any padding mode."""
+    """The shape of an input that has room for the window, and for its padding mode."""
     batch, *sizes = d.images(len(window), pixels)
+    repeats = geometry.get("padding_mode") in ("reflect", "circular")
     least = [
-        max((taps - 1) * dilation + 1 - sum(pair), max(*pair, 0) + 1 - min(*pair, 0) * 2)
+        max((taps - 1) * dilation + 1 - sum(pair), max(*pair, 0) * repeats + 1 - min(*pair, 0) * 2)
         for taps, dilation, pair in zip(window, geometry["dilation"], geometry["padding"])
     ]
     return batch, channels, *(fewest + size - 1 for fewest, size in zip(least, sizes))
 
 
-def _layer(d):
+def _layer(d, **options):
     """The shapes of x and w, and the options, of a convolution."""
     window, geometry = _geometry(d)
+    geometry |= options
     kind = d.pick("dense", "dense", "dense", "stem", "depthwise", "narrow groups", "groups")
     most = 300 if math.prod(window) == 1 else 140 if math.prod(window) <= 9 else 40
     narrow = d.pick(2, 3, 4, 4, 8, 16)
@@ -118,8 +121,7 @@ def _bias(d, count):
 @draws(dk.conv, share=14)
 @draws(dk.conv_backward_data, dk.conv_backward_weights, share=8)
 def _convolution(d, function):
-    x, w, options = _layer(d)
-    options["padding_mode"] = d.pick("zeros", "zeros", "zeros", "zeros", *PADDING_MODES)
+    x, w, options = _layer(d, padding_mode=d.pick("zeros", "zeros", "zeros", "zeros", *PADDING_MODES))
     forward = Call(dk.conv, d.array(x), d.weights(w), **options)
     if function is dk.conv_backward_data:
         return Call(function, _like_result(d, forward), forward.given["w"], x, **options)
@@ -167,7 +169,8 @@ def _integer_product(d, function, x, w, *, outputs, groups=1, layout=None, **opt
     x_dtype, w_dtype = CODES if saturates or d.chance() else (d.pick(*CODES), d.pick(*CODES))
     options |= {
         "accumulate": "int16" if saturates else "int32",
-        "x_zero_point": _codes(d, x_dtype),
+        # Far from the middle, it would move most results to where they saturate.
+        "x_zero_point": 128 * (x_dtype == "uint8") + _codes(d, "int8") // d.size.choice((1, 16, 16, 16)),
         "w_zero_point": 128 * (w_dtype == "uint8") if d.chance(0.6) else _codes(d, w_dtype, count),
     }
     if function is not dk.quantized_matmul:

@@ -31,7 +31,8 @@ def run_seed(seed, device, functions, isas, announce=lambda text: None):
         if chosen["workspace_limit"] and not _fits(call, chosen):
             chosen["workspace_limit"] = None
         with dk.config(**chosen):
-            algorithm, candidate = _family_favourite(call.offers(), seed // FAMILY)
+            offers = call.offers()
+            algorithm, candidate = offers[0] if d.chance(0.25) else _family_favourite(offers, seed // FAMILY)
             target = targets.current(dtype).name if device.kind == "cpu" else "gpu"
             kernel = call.function.__name__, target, algorithm, kind_of(candidate.variant)
             announce(text := f"{call}\n  {algorithm}, {candidate.variant}, under {chosen}")
@@ -55,10 +56,10 @@ def kind_of(variant):
 
 
 def _family_favourite(offers, family):
-    """A family ranks all algorithms, kinds and variants at random, so its members agree wherever their offers do."""
+    """A family ranks all kinds and variants at random, so its members agree wherever their offers do."""
 
     def rank(offer):
-        names = offer.algorithm, kind_of(offer.candidate.variant), offer.candidate.variant
+        names = (offer.algorithm, kind_of(offer.candidate.variant)), offer.candidate.variant
         return [_lot(family, name) for name in names]
 
     return min(offers, key=rank)

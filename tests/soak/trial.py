@@ -83,7 +83,7 @@ def fault_in(result, expectation, tolerance):
     if fault := replace(expectation, least_norm=floor).judge(result, tolerance).fault:
         return fault
     errors = np.abs(result[expectation.index].astype(np.float64) - expected)
-    largest = max(np.abs(expected).max(initial=0), floor, np.finfo(np.float16).tiny)
+    largest = max(np.abs(expected).max(initial=0), floor, float(np.finfo(np.float16).tiny))
     if result.dtype.kind not in "iub" and errors.max(initial=0) > WORST * tolerance * largest:
         return f"one value is off by {errors.max():.1e}, where the largest is {largest:.1e}"
     return None
