@@ -125,11 +125,9 @@ class Trial:
         except dk.Error:
             return None
         like_dy = [name for name in ("dy", "columns", "indices") if name in given]
-        return (
-            changed.changing(like_dy, lambda array: np.resize(array, shape))
-            if math.prod(shape) < MOST_ELEMENTS
-            else None
-        )
+        if math.prod(shape) >= MOST_ELEMENTS:
+            return None
+        return changed.changing(like_dy, lambda array: np.resize(array, shape))
 
     def is_small(self):
         """Or else refused."""

@@ -94,9 +94,8 @@ def hand_back(result: Any, like: Any) -> Any:
         return _from_a_gpu(result.contiguous() if is_immutable(like) else result, library)
     is_bfloat16 = result.dtype.name == "bfloat16"
     if is_immutable(like):  # To DLPack, all of JAX's CPU devices are the first.
-        return (library.asarray if is_bfloat16 else library.from_dlpack)(
-            np.asarray(result, order="C"), device=like.device
-        )
+        take = library.asarray if is_bfloat16 else library.from_dlpack
+        return take(np.asarray(result, order="C"), device=like.device)
     return library.asarray(result) if is_bfloat16 else library.from_dlpack(result)
 
 

@@ -15,12 +15,14 @@ def resample(
     axis, indices = problem.axis, indices.astype(np.int64)
     if not problem.out.size:
         return np.empty(problem.out.shape, x.dtype)
-    taken = np.take(x, np.where(indices < 0, indices + x.shape[axis], indices), axis, mode="clip")
+    cells = np.where(indices < 0, indices + x.shape[axis], indices)
     if weights is None:
-        return taken
+        return np.take(x, cells, axis, mode="clip")
+    total = np.zeros((*x.shape[:axis], len(cells), *x.shape[axis + 1 :]))
     with np.errstate(all="ignore"):
-        terms = taken.astype(np.float64) * weights.reshape(weights.shape + (1,) * (x.ndim - axis - 1))
-        return terms.sum(axis + 1)
+        for tap, factors in zip(cells.T, weights.T.astype(np.float64)):
+            total += np.take(x, tap, axis, mode="clip") * factors.reshape(-1, *[1] * (x.ndim - axis - 1))
+    return total
 
 
 def draw_indices(problem: ResampleProblem, random: np.random.Generator) -> np.ndarray:
