@@ -257,6 +257,22 @@ def test_the_process_may_exit_with_work_in_flight(outputs, tmp_path):
     assert run(ONES, script, DNNKIT_CACHE_DIR=tmp_path) == ""
 
 
+def test_a_destructor_at_exit_may_compile(tmp_path):
+    script = """
+        import gc, sys
+        class Last:
+            def __del__(self):
+                check(17)
+                print(sys.is_finalizing())
+        check()
+        gc.collect()
+        last = Last()
+        last.cycle = last
+        del last
+    """
+    assert run(ONES, script, DNNKIT_CACHE_DIR=tmp_path) == "True\n"
+
+
 def test_an_exit_handler_may_make_the_first_call(tmp_path):
     early = "import atexit; atexit.register(lambda: check() or print('done'))"
     assert run(early, ONES, DNNKIT_CACHE_DIR=tmp_path) == "done\n"

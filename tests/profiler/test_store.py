@@ -170,12 +170,12 @@ def test_processes_and_threads_that_write_at_once_lose_no_entry(store):
     assert len(json.loads(store.read_text())["entries"]) == 80
 
 
-@pytest.mark.parametrize("step", ["os.fsync", "shutil.copymode", "os.replace"])
+@pytest.mark.parametrize("step", ["os.fsync", "os.fchmod", "os.replace"])
 def test_a_writer_that_is_killed_loses_nothing_and_its_child_holds_no_lock(store, dnnkit, tmp_path, step):
     write(store, TEXT)
     os.mkfifo(waiting := tmp_path / "waiting")
     program = f"""
-        import os, shutil, signal
+        import os, signal
         from dnnkit.dispatch.tuning import store
         def die(*anything):
             if os.path.exists("{store}.new"):
@@ -195,6 +195,16 @@ def test_a_writer_that_is_killed_loses_nothing_and_its_child_holds_no_lock(store
 
     assert len(json.loads(store.read_text())["entries"]) == len(ENTRIES) + 1
     assert sorted(os.listdir(store.parent)) == ["tuning.json", "tuning.json.lock"]
+
+
+def test_a_link_in_the_place_of_the_lock_is_not_followed(store, dnnkit, tmp_path):
+    write(store, TEXT).chmod(0o666)
+    (private := write(tmp_path / "private", "mine")).chmod(0o600)
+    store.with_name("tuning.json.lock").symlink_to(private)
+
+    assert dnnkit(f"cache import {SAMPLE}").status == 2
+
+    assert private.stat().st_mode & 0o777 == 0o600
 
 
 def test_a_full_disk_leaves_the_store_as_it_was(store):

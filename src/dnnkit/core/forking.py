@@ -10,6 +10,7 @@ import contextlib
 import functools
 import importlib
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -45,7 +46,7 @@ def in_own_thread(work: Callable[[], Result]) -> Result:
     Their exceptions can leave llvmlite or Python's importer locked, or be lost in a destructor. Here Ctrl-C ends the
     wait at once, and the work goes on to its end.
     """
-    if guard._is_owned():
+    if guard._is_owned() or sys.is_finalizing():  # Another thread would never get to run.
         return work()
     results, errors, pending = [], [], threading.Lock()
 

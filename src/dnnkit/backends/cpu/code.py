@@ -46,7 +46,13 @@ def load(description: Description) -> Code:
     key = repr(description)
     if loaded := _loaded.get(key):
         return loaded
-    entry = code_cache.read(key) or forking.in_own_thread(lambda: _compiled(description, key))
+    if entry := code_cache.read(key):
+        return _kept(key, entry)
+    # Another thread may be compiling it now.
+    return forking.in_own_thread(lambda: _loaded.get(key) or _kept(key, _compiled(description, key)))
+
+
+def _kept(key: str, entry: bytes) -> Code:
     with _loading:
         if key not in _loaded and len(_loaded) >= MOST_LOADED:
             del _loaded[next(iter(_loaded))]
@@ -54,8 +60,6 @@ def load(description: Description) -> Code:
 
 
 def _compiled(description: Description, key: str) -> bytes:
-    if entry := code_cache.read(key):  # Another thread may have been compiling it.
-        return entry
     rounding = libc.fegetround()
     libc.fesetround(_TO_NEAREST)  # Generators compute constants, and other processes will load them.
     try:

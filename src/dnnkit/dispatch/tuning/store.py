@@ -9,7 +9,6 @@ import fcntl
 import functools
 import itertools
 import os
-import shutil
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -65,9 +64,8 @@ def add(entries: Iterable[Entry]) -> None:
             with unfinished.open("x") as file:
                 file.write(text)
                 file.flush()
+                _share_like(path, file.fileno())
                 os.fsync(file.fileno())
-            if path.exists():
-                shutil.copymode(path, unfinished)
             unfinished.replace(path)
         finally:
             unfinished.unlink(missing_ok=True)
@@ -101,6 +99,16 @@ def clear() -> Path | None:
         return None
 
 
+def _share_like(store: Path, descriptor: int) -> None:
+    """Whoever may write the store must be able to lock it, and to write its next edition."""
+    with contextlib.suppress(FileNotFoundError, PermissionError):  # no store yet, or another user's lock
+        os.fchmod(descriptor, store.stat().st_mode & 0o777)
+
+
+def _open_unless_linked(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW, 0o666)
+
+
 @contextlib.contextmanager
 def _locked() -> Iterator[Path]:
     """A link to a shared store stays a link. Unlike `flock`, this lock does not pass to a forked child."""
@@ -110,9 +118,8 @@ def _locked() -> Iterator[Path]:
         if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
             raise InvalidArgument(f"{path} is read-only")
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _writing, path.with_name(f"{path.name}.lock").open("a") as lock:
-            with contextlib.suppress(OSError):  # Whoever may write the store must be able to lock it.
-                shutil.copymode(path, lock.name)
+        with _writing, open(f"{path}.lock", "a", opener=_open_unless_linked) as lock:
+            _share_like(path, lock.fileno())
             fcntl.lockf(lock, fcntl.LOCK_EX)
             try:
                 yield path
