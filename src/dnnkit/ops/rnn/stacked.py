@@ -23,7 +23,9 @@ class Stacked(Composite):
         return (*fixed, *flat["stack"], out), options, values
 
     def names(self, arrays: Sequence[Any]) -> list[str]:
-        passes = (len(arrays) - len(self.arrays)) // len(Weights._fields)
+        return self.names_for((len(arrays) - len(self.arrays)) // len(Weights._fields))
+
+    def names_for(self, passes: int) -> list[str]:
         return [*self.arrays[:-1], *(key for number in range(passes) for key in weight_keys(number)), "out"]
 
     def temper(self, problem: Any, name: str, values: np.ndarray, random: np.random.Generator) -> None:

@@ -166,7 +166,7 @@ class RnnWorkload(Workload):
     def _operands(self, primitive: Any, specs: dict[str, ArraySpec]) -> tuple[dict[str, ArraySpec | None], list[Any]]:
         """Every array that the primitive has, in order, and its options."""
         flat = arguments.flatten(self._nested(specs) | self._settings)
-        return {name: specs.get(name) for name in primitive.names(len(self.passes))}, [flat["network"], "auto"]
+        return {name: specs.get(name) for name in primitive.names_for(len(self.passes))}, [flat["network"], "auto"]
 
 
 @dataclass(frozen=True)
