@@ -6,7 +6,6 @@ import itertools
 import multiprocessing
 import multiprocessing.connection
 import os
-import shlex
 import signal
 import sys
 import tempfile
@@ -18,9 +17,9 @@ import pytest
 from dnnkit.backends.cpu import targets
 from dnnkit.core.spec import Device
 from tests import guarded
-from tests.soak.draw import FAMILY
+from tests.soak.draw import FAMILY, Draw
 from tests.soak.problems import DRAWERS
-from tests.soak.seeds import Outcome, run_seed
+from tests.soak.seeds import Outcome, run_drawn
 
 HANG = 300  # seconds
 
@@ -34,18 +33,15 @@ def parse(arguments):
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     parser.add_argument("--every", type=int, default=1, help=f"the step between seeds; {FAMILY} share their kernels")
     parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu", help="without a card, Triton's interpreter")
+    parser.add_argument("--scale", type=float, default=1.0, help="of batches and images; the interpreter wants 0.05")
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="PRIMITIVE")
     parser.add_argument("--isa", nargs="+", choices=isas, default=isas)
     parser.add_argument("--verbose", action="store_true", help="print each problem before it runs")
     options = parser.parse_args(arguments)
-    options.repeat = [
-        parser.prog,
-        "--count 1 --processes 1 --verbose",
-        *[f"--device {options.device}"] * (options.device != "cpu"),
-    ]
-    for name in ("only", "isa"):  # They change what a seed draws.
-        if getattr(options, name) != parser.get_default(name):
-            options.repeat.append(shlex.join([f"--{name}", *getattr(options, name)]))
+    options.repeat = [parser.prog, "--count 1 --processes 1 --verbose"]
+    for name in ("device", "scale", "only", "isa"):  # They change what a seed draws.
+        if (value := getattr(options, name)) != parser.get_default(name):
+            options.repeat += [f"--{name}", *(value if isinstance(value, list) else [str(value)])]
     return options
 
 
@@ -64,7 +60,9 @@ def work(connection, options):
     while (seeds := connection.recv()) is not None:
         for seed in seeds:
             signal.alarm(HANG)
-            connection.send(run_seed(seed, Device(options.device), functions, options.isa, announce))
+            connection.send(
+                run_drawn(Draw(seed, Device(options.device), options.scale), functions, options.isa, announce)
+            )
         signal.alarm(0)
 
 

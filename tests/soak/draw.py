@@ -16,15 +16,15 @@ FAMILY = 20  # seeds
 
 
 class Draw:
-    def __init__(self, seed, device):
+    def __init__(self, seed, device, scale=1.0):
         self.form, self.size = random.Random(f"form {seed // FAMILY}"), random.Random(f"size {seed}")
-        self.device = device
+        self.seed, self.device = seed, device
         self.dtype = self.pick("float32", *DTYPES, *["float16"] * 2 * (device.kind == "gpu"))
         self._layout = self.pick("channels_last", "channels_last", "contiguous")
         self._untidiness = self.pick(0, 0, 0.3, 1)  # The fastest kernels take only dense arrays in one layout.
         # The elements that a far array spans. A card cannot leave its gaps without memory, so it has just one.
         self._far = itertools.repeat(2**32) if device.kind == "cpu" else iter([2**31])
-        self._scale = self.size.choices((0.05, 1, 12, 60), (30, 160, 9, 1))[0]
+        self._scale = scale * self.size.choices((0.05, 1, 12, 60), (30, 160, 9, 1))[0]
 
     def pick(self, *choices):
         return self.form.choice(choices)

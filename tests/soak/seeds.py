@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import dnnkit as dk
 from dnnkit.backends.cpu import targets
-from tests.soak.draw import FAMILY, Draw
+from tests.soak.draw import FAMILY
 from tests.soak.problems import draw_call
 from tests.soak.trial import Trial
 
@@ -19,9 +19,9 @@ class Outcome(NamedTuple):
     fault: str | None
 
 
-def run_seed(seed, device, functions, isas, announce=lambda text: None):
+def run_drawn(d, functions, isas, announce=lambda text: None):
     """`announce` is told of the problem before it runs, in case that is the end of the process."""
-    d, text, kernel = Draw(seed, device), "", ()
+    seed, text, kernel = d.seed, "", ()
     try:
         call = draw_call(d, functions)
         # The last one that a type has a use for is what most callers get.
@@ -33,7 +33,7 @@ def run_seed(seed, device, functions, isas, announce=lambda text: None):
         with dk.config(**chosen):
             offers = call.offers()
             algorithm, candidate = offers[0] if d.chance(0.25) else _family_favourite(offers, seed // FAMILY)
-            target = targets.current(dtype).name if device.kind == "cpu" else "gpu"
+            target = targets.current(dtype).name if d.device.kind == "cpu" else "gpu"
             kernel = call.function.__name__, target, algorithm, kind_of(candidate.variant)
             announce(text := f"{call}\n  {algorithm}, {candidate.variant}, under {chosen}")
             fault = Trial(call, seed).fault_of(candidate)

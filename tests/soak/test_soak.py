@@ -14,9 +14,9 @@ from tests.effort import THOROUGH
 from tests.guarded import guard_workspaces
 from tests.soak.__main__ import main
 from tests.soak.calls import Call, dense
-from tests.soak.draw import FAMILY
+from tests.soak.draw import FAMILY, Draw
 from tests.soak.problems import DRAWERS
-from tests.soak.seeds import run_seed
+from tests.soak.seeds import run_drawn
 from tests.soak.trial import Trial
 
 ISAS = [target.name for target in targets.available()]
@@ -31,7 +31,7 @@ def test_random_problems(function, monkeypatch):
     guard_workspaces(monkeypatch)
     first = list(DRAWERS).index(function) * 10 * FAMILY
     for seed in range(first, first + (10 * FAMILY if THOROUGH else 4)):
-        assert run_seed(seed, CPU, [function], ISAS).fault is None, f"--only {function.__name__} --first {seed}"
+        assert run_drawn(Draw(seed, CPU), [function], ISAS).fault is None, f"--only {function.__name__} --first {seed}"
 
 
 def one_wrong_value(x, out):
