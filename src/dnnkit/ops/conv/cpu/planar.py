@@ -55,7 +55,11 @@ class Planar(NamedTuple):
     layer: Layer
     x_in_order: bool  # whether the cells that are read follow each other
     inputs_last: bool  # whether an output's weights lie side by side, or else an input's
-    vectors: int  # of a register tile
+
+    @property
+    def vectors(self) -> int:
+        """Of a register tile."""
+        return 4 if self.layer.target.registers > 16 else 3
 
     @property
     def rows(self) -> int:
@@ -370,5 +374,4 @@ def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
     if not (pointwise and written and _pixels(problem) > 1 and (w.is_unit_stride(0) or w.is_unit_stride(1))):
         return []
     in_order = _has_dense_planes(problem.x) and problem.x.shape[2:] == problem.out.shape[2:]
-    widths = (4, 6) if layer.target.registers > 16 else (3,)
-    return offers(problem, settings, [Planar(layer, in_order, w.is_unit_stride(1), vectors) for vectors in widths])
+    return offers(problem, settings, [Planar(layer, in_order, w.is_unit_stride(1))])
