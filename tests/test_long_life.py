@@ -7,7 +7,7 @@ import pytest
 from tests.effort import THOROUGH
 from tests.gpu.subprocesses import run_module
 
-MOST_NEW_BYTES = 8 << 20
+MOST_NEW_BYTES = 4 << 20  # in the last quarter: the allocator still settles just after the plan caches fill
 OBJECTS_A_KERNEL = 100  # A tile variant that is new late in life is no leak.
 
 # Steps in a short life and in a full one. Those of `calls` are whole cycles of a plan's bindings.
@@ -17,13 +17,13 @@ LIVES = {"shapes": (400, 10_400), "calls": (7_680, 1_024_000), "kernels": (16, 1
 def assert_levels_off(life, steps, device="cpu"):
     lines = run_module("tests.long_life", life, str(steps), device).splitlines()
     print(*lines, sep="\n")
-    _, halfway, _, end = map(json.loads, lines)
+    _, halfway, late, end = map(json.loads, lines)
     growth = {name: end[name] - halfway[name] for name in end}
     assert growth["descriptors"] <= 0 and growth["threads"] <= 0
     assert growth["mappings"] <= 8
     assert growth["kernels"] <= (0 if life == "kernels" else 24)
     assert growth["python_blocks"] < min(steps / 4, 2600) + OBJECTS_A_KERNEL * (2 + growth["kernels"])
-    assert growth["resident_bytes"] < MOST_NEW_BYTES
+    assert end["resident_bytes"] - late["resident_bytes"] < MOST_NEW_BYTES
 
 
 @pytest.mark.long
