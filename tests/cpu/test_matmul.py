@@ -80,6 +80,17 @@ def test_a_long_sum_of_equal_terms_stays_accurate(rows):
     assert relative_error(dk.matmul(a, b), a.astype(np.float64) @ b) <= DTYPES["float32"].tolerance
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (1, 3), (7, 40)])
+def test_a_sum_of_fifty_million_terms_stays_accurate(rows, columns):
+    """Its partial sums are all alike, so their roundings would add up."""
+    terms, a, b = 50_000_001 // rows, np.float32(0.1) + np.arange(rows, dtype=np.float32)[:, None], np.float32(0.7)
+    bias = np.arange(columns, dtype=np.float32) * 1e5
+
+    y = dk.matmul(np.broadcast_to(a, (rows, terms)), np.broadcast_to(b, (terms, columns)), bias)
+
+    assert relative_error(y, a.astype(np.float64) * float(b) * terms + bias) <= DTYPES["float32"].tolerance
+
+
 @pytest.mark.parametrize("shape", [(1, 700, 900), (50, 600, 40), (300, 64, 300)])
 def test_the_bits_do_not_depend_on_the_threads(shape):
     random = np.random.default_rng(0)

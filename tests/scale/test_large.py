@@ -128,10 +128,6 @@ def test_softmax_of_one_row(row):
     assert_repeats(dk.log_softmax(row, 2), EXACT - np.log(np.exp(EXACT).sum() * REPEATS))
 
 
-def test_the_mean_of_one_plane(row):
-    assert_right(dk.adaptive_avg_pool(row), EXACT.mean())
-
-
 def test_pooling_along_one_axis(row):
     y, indices = dk.max_pool(row, 64, return_indices=True)
     windows = EXACT.reshape(-1, 64)
@@ -147,20 +143,30 @@ def test_a_convolution_along_one_axis(row, device):
     assert_repeats(y, np.roll(EXACT, 1) + 2 * EXACT - np.roll(EXACT, -1))
 
 
-def scaled_sum(function, device, shape, *arguments):
-    """Divided by the count of its terms, without which it would pass float16's range."""
-    return function(
-        *arguments, out=large.empty(dense(shape, "float16", device=device)), blend=(1 / (REPEATS * len(ROW)), 0)
-    )
+def test_a_window_along_one_axis(row):
+    squares = sum(np.roll(EXACT, shift) ** 2 for shift in (-1, 0, 1))
+    assert_repeats(dk.lrn(row, 3, alpha=3, beta=1, region="within"), EXACT / (1 + squares))
 
 
-def test_the_bias_gradient_of_one_channel(row, device):
-    assert_right(scaled_sum(dk.conv_backward_bias, device, (1,), row), EXACT.mean())
+def test_patches_along_one_axis(row, device):
+    needs_memory(device, 4 * large.ELEMENTS)
+    columns = dk.im2col(row, 1, padding=1, order="unfold")
+    assert_repeats(columns[0, 0, 1:-1], EXACT)
+    assert_repeats(dk.col2im(columns, row.shape, 1, padding=1, order="unfold"), EXACT)
 
 
-def test_the_weight_gradient_of_one_channel(row, device):
-    assert_right(scaled_sum(dk.conv_backward_weights, device, (1, 1, 1), row, row, (1, 1, 1)), np.mean(EXACT**2))
+SUMS = {  # each with the dimensions of its result, and the power of the row that it adds up
+    "bias gradient": (lambda row, **into: dk.conv_backward_bias(row, **into), 1, 1),
+    "weight gradient": (lambda row, **into: dk.conv_backward_weights(row, row, (1, 1, 1), **into), 3, 2),
+    "dot product": (lambda row, **into: dk.matmul(row[0], row[0, 0], **into), 1, 2),
+    "global average": (lambda row, out, blend: dk.adaptive_avg_pool(row, out=out), 3, 1),
+}
 
 
-def test_a_dot_product(row, device):
-    assert_right(scaled_sum(dk.matmul, device, (1,), row[0], row[0, 0]), np.mean(EXACT**2))
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("name", SUMS)
+def test_one_sum(name, dtype, device):
+    """As a mean, which float16 can hold. Its parts are all alike, so their roundings add up."""
+    (function, rank, power), terms = SUMS[name], REPEATS * len(ROW)
+    row, out = placed(ROW.astype(dtype), device, (1, 1, terms)), large.empty(dense((1,) * rank, dtype, device=device))
+    assert_right(function(row, out=out, blend=(1 / terms, 0)), np.mean(EXACT**power))

@@ -208,8 +208,11 @@ def _matrix_product(d, function):
     terms, columns = d.width(600), d.width(300)
     if function is dk.matmul and d.chance():
         terms, columns = d.extents(2, ELEMENTS)
+    elif function is dk.matmul and d.chance(0.05):  # Sums this long are kept in two parts.
+        terms, columns = d.size.randint(2**18, 2**19 + 2**10), d.width(5)
     batch = [d.size.randint(1, 3) for _ in range(d.pick(0, 0, 0, 1, 2))]
     (rows,) = d.extents(1, d.pick(4, ELEMENTS / max(terms, columns, 64) / math.prod(batch)))
+    rows = min(rows, 3) if terms > 2**16 else rows
     a, b = ([d.pick(size, size, 1) for size in batch][d.pick(0, 0, 2) :] for _ in range(2))
     a = (terms,) if d.chance(0.1) else (*a, rows, terms)
     b = (terms,) if d.chance(0.1) else (*b, terms, columns)

@@ -7,10 +7,13 @@ from dnnkit.backends.cpu.activation import activate
 from dnnkit.backends.cpu.epilogue import EpilogueForm, epilogue_arguments
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.runs import Run, spans
-from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.backends.cpu.values import F64, Index, Value
 from dnnkit.core.dtypes import DType
 from dnnkit.core.loops import Loop
+from dnnkit.ops.matmul.cpu.blocking import LONGEST_SEGMENT
 from dnnkit.ops.matmul.problem import BIAS, OUT, MatmulProblem
+
+_MOST_SEGMENTS = 512  # that one running sum takes. With many more, their roundings pass the promised error.
 
 
 class Ends(NamedTuple):
@@ -19,12 +22,14 @@ class Ends(NamedTuple):
     out_is_dense: bool
     bias: DType | None
     bias_is_dense: bool
+    long: bool  # whether the sums move into totals of float64 from time to time
 
     @classmethod
     def of(cls, problem: MatmulProblem, columns: Loop) -> Self:
         out, bias = problem.out.dtype, problem.bias.dtype if problem.bias else None
         dense = [not dtype or is_dense(columns, array, dtype) for array, dtype in ((OUT, out), (BIAS, bias))]
-        return cls(EpilogueForm.of(problem.epilogue), out, dense[0], bias, dense[1])
+        long = problem.matrices.terms.size > _MOST_SEGMENTS * LONGEST_SEGMENT
+        return cls(EpilogueForm.of(problem.epilogue), out, dense[0], bias, dense[1], long)
 
     @staticmethod
     def arguments(problem: MatmulProblem, columns: Loop) -> dict[str, float]:
@@ -34,7 +39,7 @@ class Ends(NamedTuple):
     @property
     def sums_in_place(self) -> bool:
         """Whether the result itself can hold the sums."""
-        return self.out == self.out.accumulator and self.out_is_dense and not self.epilogue.reads_out
+        return self.out == self.out.accumulator and self.out_is_dense and not (self.epilogue.reads_out or self.long)
 
     @property
     def changes_sums(self) -> bool:
@@ -50,6 +55,26 @@ class Ends(NamedTuple):
             bias = Run(b.array(BIAS) + first * stride, self.bias, stride)
             for span in spans(b, count, type.lanes):
                 b.store(bias.load(b, span), sums + span.first * size)
+
+    def scratch(self, sums: int) -> dict[str, int]:
+        """The regions for so many sums."""
+        return {"sums": sums * self.out.accumulator.size} | ({"totals": 8 * sums} if self.long else {})
+
+    def carry(self, b: KernelBuilder, first: Index, count: Value, first_term: Value, is_last: Value) -> None:
+        """After each segment, for those of the sums in scratch. After the last, they hold their totals."""
+        if not self.long:
+            return
+        type, size, segment = (
+            floats.sum_type(b, self.out),
+            self.out.accumulator.size,
+            first_term // b.argument("segment"),
+        )
+        with b.when((segment % _MOST_SEGMENTS).equals(0) | is_last), b.loop(count, type.lanes) as index:
+            sums, totals = b.scratch("sums") + (index + first) * size, b.scratch("totals") + (index + first) * 8
+            recent = b.convert(b.load(type, sums), type.of(F64))
+            total = b.select(segment.equals(0), recent, recent + b.load(recent.type, totals))
+            b.store(total, totals)
+            b.store(b.select(is_last, b.convert(total, type), 0), sums)
 
     def finish(self, b: KernelBuilder, sums: Value, out: Value, count: Value) -> None:
         type, form = floats.sum_type(b, self.out), self.epilogue

@@ -81,7 +81,7 @@ class RowProduct:
         most = min(round_up(columns.size, WIDEST), _NEAR) + WIDEST
         scratch = {
             "row": min(round_up(terms.size, WIDEST), segment) * size,
-            "sums": most * size,
+            **kernel.ends.scratch(most),
             "partial": most * size,
         }
         return Work(kernel, matrices.products * groups, arguments, scratch)

@@ -104,7 +104,10 @@ class Product:
         group = min(max(tiles // ceil_div(wanted, max(blocks, 1)), 1), widest)
         groups = ceil_div(tiles, group)
 
-        scratch = {"bias": blocking.span * size, "sums": (widest if waits else 1) * height * blocking.span * size}
+        scratch = {
+            "bias": blocking.span * size,
+            **kernel.ends.scratch((widest if waits else 1) * height * blocking.span),
+        }
         transposed = kernel.reading == "transposed"
         pitch = odd_lines(round_up(height, WIDEST) * size if transposed else segment * blocking.operand.size)
         if kernel.reading not in ("in place", "by columns"):

@@ -50,6 +50,7 @@ class SingleRow(NamedTuple):
                     b.store(values, b.scratch("row") + span.first * size)
                 corner = matrix + (first * b.argument("b.column") + first_term * b.argument("b.term"))
                 (self._along_terms if self.dense == "terms" else self._along_columns)(b, corner, count, terms)
+                self.ends.carry(b, 0, count, first_term, first_term + terms >= all_terms)
             self.ends.finish(b, b.scratch("sums"), out + first * b.argument("out.column"), count)
         return b.module
 

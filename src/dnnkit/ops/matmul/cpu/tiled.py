@@ -130,6 +130,7 @@ class Tiled(NamedTuple):
             sum_pitch=pitch,
         )
         blocking.multiply(b, block)
+        ends.carry(b, column * b.argument("sum_rows"), task.rows * blocking.span, first_term, is_last)
         with b.when(is_last if ends.changes_sums else is_last & ~in_place), b.loop(task.rows) as row:
             ends.finish(b, sums + row * pitch, out + row * out_pitch, count)
 
