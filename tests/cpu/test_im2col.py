@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import dnnkit as dk
 from dnnkit.backends.cpu import code, targets
+from tests.guarded import guarded_bytes
 from tests.im2col_cases import CASES, FEW_CHANNELS, GEMM, GROUPS_OF_4, UNFOLD, check, check_col2im, on_cpu, random_cases
 
 ISAS = [target.name for target in targets.available()]
@@ -112,3 +113,11 @@ def test_offsets_past_32_bits(case):
         return far, far
 
     check(case, far_apart)
+
+
+def test_columns_that_repeat_one_patch():
+    patch = guarded_bytes(9 * 4 * 4).view(np.float32)
+    patch[:] = np.arange(len(patch))
+    columns = np.broadcast_to(patch, (1, 2 * 36, len(patch)))
+    found, expected = (dk.col2im(columns, (2, 4, 8, 8), 3, algorithm=each) for each in ("direct", "reference"))
+    np.testing.assert_array_equal(found, expected)

@@ -1,5 +1,6 @@
 """From a seed to a problem, its settings and one kernel for it, and the verdict on that kernel."""
 
+import contextlib
 import functools
 import random
 import re
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 import dnnkit as dk
 from dnnkit.backends.cpu import targets
+from tests.shuffled import shuffled_tasks
 from tests.soak.draw import FAMILY
 from tests.soak.problems import draw_call
 from tests.soak.trial import Trial
@@ -26,16 +28,17 @@ def run_drawn(d, functions, isas, announce=lambda text: None):
         call = draw_call(d, functions)
         # The last one that a type has a use for is what most callers get.
         isa, dtype = d.pick(*isas, *[isas[-1]] * (len(isas) // 2)), next(iter(call.given.values())).dtype
-        chosen = {"max_isa": isa, "threads": d.size.choice((1, 1, 2, 3)), "flush_subnormals": d.chance(0.1)}
+        chosen = {"max_isa": isa, "threads": d.size.choice((1, 2, 2, 3, 7)), "flush_subnormals": d.chance(0.1)}
         chosen["workspace_limit"] = d.pick(*[None] * 8, 30_000, 1_000_000)
         if chosen["workspace_limit"] and not _fits(call, chosen):
             chosen["workspace_limit"] = None
-        with dk.config(**chosen):
+        shuffles = d.size.random() < 0.8  # Real threads show what they do to each other, but may not do it again.
+        with dk.config(**chosen), shuffled_tasks(seed) if shuffles else contextlib.nullcontext():
             offers = call.offers()
             algorithm, candidate = offers[0] if d.chance(0.25) else _family_favourite(offers, seed // FAMILY)
             target = targets.current(dtype).name if d.device.kind == "cpu" else "gpu"
             kernel = call.function.__name__, target, algorithm, kind_of(candidate.variant)
-            announce(text := f"{call}\n  {algorithm}, {candidate.variant}, under {chosen}")
+            announce(text := f"{call}\n  {algorithm}, {candidate.variant}, under {chosen}" + ", shuffled" * shuffles)
             fault = Trial(call, seed).fault_of(candidate)
     except Exception:
         fault = traceback.format_exc()

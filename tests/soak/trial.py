@@ -1,14 +1,16 @@
 """One run of one kernel on watched memory, checked against the reference."""
 
-from dataclasses import replace
+import math
 
 import numpy as np
 
+import dnnkit as dk
 from dnnkit.core import settings
 from dnnkit.core.arrays import Packed, addresses, to_numpy
+from dnnkit.core.dtypes import ARRAY_DTYPES
 from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch import data
-from dnnkit.dispatch.verify import tolerance_of
+from dnnkit.dispatch.verify import Expectation, tolerance_of
 from tests.soak.placing import Placed
 
 FEW = 64  # results, which may all cancel to far less than their terms
@@ -34,7 +36,8 @@ class Trial:
 
         self._arrays = [spec and _argument(self._inputs[name]) for name, spec in given]
         self._arrays += [self._results[name].array for name, _ in results]
-        primitive.complete(problem, completed := list(self._arrays), call.values)
+        with dk.config(workspace_limit=None):
+            primitive.complete(problem, completed := list(self._arrays), call.values)
         for (name, _), array, own in zip(given, completed, self._arrays):
             if array is not own:
                 self._inputs[name].write(to_numpy(array))
@@ -57,9 +60,14 @@ class Trial:
         for name, expectation in self._expectations.items():
             placed = self._results[name]
             tolerance = tolerance_of(expectation, placed.spec, settings.current())
-            if fault := fault_in(placed.read(), expectation, tolerance):
+            if fault := fault_in(placed.read(), expectation, tolerance, _size_of_terms(self.call)):
                 return f"in {name}, {fault}"
         return None
+
+
+def _size_of_terms(call):
+    """The data keep it near 1, but for a recurrent network's gradients, which add up every step of every sequence."""
+    return math.sqrt(math.prod(call.problem.out.shape[:2])) if call.function is dk.rnn_backward else 1
 
 
 def _argument(placed):
@@ -77,13 +85,21 @@ def drawn(call, name, spec, random):
     return values
 
 
-def fault_in(result, expectation, tolerance):
-    expected = np.asarray(expectation.values, np.float64)
-    floor = max(expectation.least_norm, float(np.count_nonzero(expected) < FEW))
-    if fault := replace(expectation, least_norm=floor).judge(result, tolerance).fault:
+def fault_in(result, expectation, tolerance, size_of_terms=1):
+    if result.dtype.kind in "iub" or not (result == result).all():
+        return expectation.judge(result, tolerance).fault
+    found, expected = np.array(result[expectation.index]), np.array(expectation.values, np.float64)
+    # The maximum of an empty window is the type's lowest value, beside which no other error would show.
+    extreme = np.abs(expected) > -ARRAY_DTYPES[result.dtype.name].lowest / 4
+    if not np.allclose(found[extreme].astype(np.float64), expected[extreme], rtol=tolerance):
+        return "a value at the end of the type's range is wrong"
+    found[extreme] = expected[extreme] = 0
+
+    floor = max(expectation.least_norm, size_of_terms * (np.count_nonzero(expected) < FEW))
+    if fault := Expectation((...,), expected, least_norm=floor).judge(found, tolerance).fault:
         return fault
-    errors = np.abs(result[expectation.index].astype(np.float64) - expected)
+    worst = np.abs(found.astype(np.float64) - expected).max(initial=0)
     largest = max(np.abs(expected).max(initial=0), floor, float(np.finfo(np.float16).tiny))
-    if result.dtype.kind not in "iub" and errors.max(initial=0) > WORST * tolerance * largest:
-        return f"one value is off by {errors.max():.1e}, where the largest is {largest:.1e}"
+    if worst > WORST * tolerance * largest:
+        return f"one value is off by {worst:.1e}, where the largest is {largest:.1e}"
     return None

@@ -13,6 +13,7 @@ class KernelBuilder(Builder):
     def __init__(self, module: Module) -> None:
         super().__init__(module, "kernel", [POINTER] * 4)
         self._arguments, self._arrays, self._scratch, self._queue = self.parameters
+        self._keys: dict[str, Value] = {}  # where `when_changed` keeps each
 
     def array(self, position: int) -> Value:
         return self.load(POINTER, self._arrays + 8 * position)
@@ -49,10 +50,14 @@ class KernelBuilder(Builder):
             yield task
 
     @contextmanager
-    def when_changed(self, key: Value) -> Iterator[None]:
-        """Work that a task can skip if this thread's last task had the same key, which is never negative."""
-        last = self.stack(8)
-        self._slots.append(f"store i64 -1, {last}")
-        with self.when(key.differs(self.load(I64, last))):
-            self.store(key, last)
+    def when_changed(self, what: str, key: Value) -> Iterator[None]:
+        """Work that fills `what`, unless this thread last filled it for the same key, which is never negative.
+
+        Generators may emit a body twice, as for whole blocks and for the last one. Such copies share the name's key.
+        """
+        if what not in self._keys:
+            self._keys[what] = self.stack(8)
+            self._slots.append(f"store i64 -1, {self._keys[what]}")
+        with self.when(key.differs(self.load(I64, self._keys[what]))):
+            self.store(key, self._keys[what])
             yield

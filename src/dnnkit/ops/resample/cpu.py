@@ -61,7 +61,7 @@ class Resampling(NamedTuple):
             corners = [array + grid.offset(place, starts) for place, array in enumerate(arrays)]
             last = grid.sizes[0] - starts[0] - self.width
             if table:
-                with b.when_changed(starts[0]):
+                with b.when_changed("table", starts[0]):
                     table.fill(last, *(Run(corners[p], self.dtype, grid.strides[p][0]) for p in (INDICES, WEIGHTS)))
             for x, indices, weights, out in _rows(b, grid, corners, rows, planes):
                 run = Run(x, self.dtype, x_step)

@@ -34,7 +34,7 @@ class Elements:
         if "mask" in block.operands:
             self._low, self._high, self._leak = (b.real(f"window.{n}", block.vector) for n in ("low", "high", "leak"))
         self._table = Table(b, b.scratch("coefficients"), block.vector, block.pitch, COEFFICIENTS)
-        with b.when_changed(block.number):
+        with b.when_changed("coefficients", 2 * block.number + int(with_sums)):
             self._fill(with_sums)
 
     def _fill(self, with_sums: bool) -> None:

@@ -56,7 +56,7 @@ class _Kernel(NamedTuple):
             for start, inputs in b.pieces(layer.group_inputs, layer.lanes):
                 self._transform_inputs(b, fft, block // blocking.bundle_blocks, first, tiles, start, inputs)
                 for lane, count in b.pieces(inputs, self.chunk):
-                    with b.when_changed(block) if self.in_place else b.when(tiles > 0):
+                    with b.when_changed("weights", block) if self.in_place else b.when(tiles > 0):
                         self._transform_weights(b, fft, block, start + lane, count)
                     self._multiply(b, fft, sums, tiles, lane, count, b.index(start + lane) > 0)
             with b.loop(tiles) as tile:

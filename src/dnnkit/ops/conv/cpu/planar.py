@@ -128,7 +128,7 @@ class Planar(NamedTuple):
             return b.index(x.offset([0, *(layer.cell(b, axis, output) for axis, output in enumerate(place))]))
 
         is_new = b.variable(b.constant(BOOL, False))
-        with b.when_changed(number):
+        with b.when_changed("stretch", number):
             is_new.set(b.constant(BOOL, True))
             if not self.x_in_order:
                 with b.loop(pixels + self.vectors * layer.lanes) as pixel:

@@ -82,7 +82,7 @@ class Strassen(NamedTuple):
             first, end = (self._first_pair(b, each) for each in (batch, batch + 1))
             width = 2 * self.blocking.width
             destination = Destination.of(b, layer, Box((0,) * 4, (1,) * 4), block * width, width)
-            with b.when_changed(batch), b.loop(end - first) as pair:
+            with b.when_changed("inputs", batch), b.loop(end - first) as pair:
                 self._add_inputs(b, destination, first + pair, pair)
             self._multiply(b, destination, block, end - first, self._lookahead(b, block, end, end - first))
             with b.loop(end - first) as pair:

@@ -136,7 +136,7 @@ class Tiled:
             for outputs in blocking.outputs(b, block):
                 with whole.open(b, outputs):
                     for destination, taps in self._phases(b, box, whole):
-                        with b.when_changed(_table_key(b, layer, number, box, destination.box)):
+                        with b.when_changed("table", _table_key(b, layer, number, box, destination.box)):
                             table.fill(inputs.pixels, destination)
                         self._block(b, table, inputs, taps, destination, block, outputs)
         return b.module
@@ -160,7 +160,7 @@ class Tiled:
     def _inputs(self, b: KernelBuilder, box: Box, number: Value, slab: Value) -> Inputs:
         if not self.staging:
             return in_place(b, self.layer, box, slab * self.blocking.slab_inputs)
-        with b.when_changed(number * self.blocking.slabs + slab):
+        with b.when_changed("staged", number * self.blocking.slabs + slab):
             self.stage(b, box, slab, b.scratch("staged"))
         return self.staging.inputs(box, b.scratch("staged"))
 

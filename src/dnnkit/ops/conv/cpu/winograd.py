@@ -68,7 +68,7 @@ class Winograd(NamedTuple):
             batch, block = task // blocking.blocks, task % blocking.blocks
             first, end = (n * b.argument("tiles") // b.argument("batches") for n in (batch, batch + 1))
             slab = block // blocking.slab_blocks
-            with b.when_changed(batch * blocking.slabs + slab):
+            with b.when_changed("inputs", batch * blocking.slabs + slab):
                 self.products.clear_overhang(b, end - first)
                 for run in self.tiles.runs(b, first, end):
                     for channels in b.piece_length(slab, layer.groups * layer.group_inputs, blocking.slab_inputs):

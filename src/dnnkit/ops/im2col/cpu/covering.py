@@ -50,7 +50,7 @@ def table_pitch(layer: Layer) -> int:
 def fill_row_table(b: KernelBuilder, arrays: Arrays, box: Box) -> None:
     """Depth and height are thus settled once, for every cell of a row and every channel."""
     layer, strides = arrays.layer, arrays.columns
-    with b.when_changed(box.place), b.loop(box.height) as row:
+    with b.when_changed("table", box.place), b.loop(box.height) as row:
         entry, count = b.scratch("table") + row * table_pitch(layer), b.variable(0)
         for deep, plane in covering(b, layer.windows[0], box.plane + arrays.befores[0], arrays.outputs[0]):
             for high, line in covering(b, layer.windows[1], box.top + row + arrays.befores[1], arrays.outputs[1]):

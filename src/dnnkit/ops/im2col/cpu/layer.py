@@ -55,7 +55,7 @@ class Layer(NamedTuple):
             adjacent_pixels=interleaved and strides.width == channels * size,
             columns=columns,
             adjacent_patches=columns == "patches"
-            and steps.position in (0, patches.taps * channels * problem.dtype.size),
+            and (patches.positions == 1 or steps.position == patches.taps * channels * problem.dtype.size),
             groups_inner=0 < abs(steps.group) < abs(steps.position) and groups > 1,
         )
 

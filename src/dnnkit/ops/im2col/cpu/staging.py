@@ -68,7 +68,7 @@ def scratch_for(stage: Stage) -> dict[str, int]:
 def stage_box(b: KernelBuilder, arrays: Arrays, stage: Stage, box: Box) -> None:
     """Fill a stage made by `under_box`."""
     layer, start, (depth, height, width) = arrays.layer, b.scratch("stage"), arrays.layer.windows
-    with b.when_changed(box.place):  # other boxes at this place leave the padding as it is
+    with b.when_changed("stage", box.place):  # other boxes at this place leave the padding as it is
         pad_value = b.load(floats.stored_type(layer.dtype), b.array(PAD_VALUE))
         with b.loop(stage.nbytes, b.target.vector_bytes) as offset:
             b.store(b.broadcast(pad_value, b.target.vector_bytes // layer.dtype.size), start + offset)

@@ -67,7 +67,7 @@ class _Tile:
     def move_to(self, task: Value) -> None:
         b, (self.starts, self.extents) = self.b, self.grid.tile(task)
         corner = functools.reduce(lambda key, n: key * self.grid.sizes[n] + self.starts[n], self.windowed, b.index(0))
-        with b.when_changed(corner):  # and with it the part of the border that is outside
+        with b.when_changed("borders", corner):  # and with it the part of the border that is outside
             for name in ("squares", "terms")[: len(self.lrn.dense) - 1]:
                 with b.loop(b.argument("volume"), self._vector_bytes) as offset:
                     b.store(b.constant(self.type, 0), self.stages[name] + offset)

@@ -76,7 +76,7 @@ class Tiled(NamedTuple):
         if self.reading == "by columns":
             return _Inputs(a, operand.size, b.argument("a.term"))
         staged, pitch = b.scratch("inputs"), b.argument("staged_pitch")
-        with b.when_changed(key):
+        with b.when_changed("inputs", key):
             if self.reading == "transposed":
                 source = Columns(a, rows, terms, self.a.size, b.argument("a.term"))
                 writer = PanelWriter(self.a, "columns", operand, operand)

@@ -59,7 +59,7 @@ class AxisTables:
         """For that block of positions. Without `reaches`, only an average's factors are needed."""
         b, self.start = self._b, start
         self._first_window = self._windows_about(start)[0] if self._backward else start
-        with b.when_changed(start):
+        with b.when_changed(f"axis{self._depth}", start):
             if reaches:
                 with b.loop(extent) as index:
                     for table, value in enumerate((self._covering if self._backward else self._cells)(start + index)):

@@ -80,7 +80,7 @@ class _Sums(Tiled):
         assert self.staging
         counts = _tile_counts(b, box)
         whole = box._replace(size=tuple(count * side for count, side in zip(counts, _TILE)))
-        with b.when_changed(number):
+        with b.when_changed("inputs", number):
             self.stage(b, whole, slab, b.scratch("staged"))
             self._transform_inputs(b, self.staging.inputs(whole, b.scratch("staged")).pixels, counts)
         strides: list[Index] = [self._sum_bytes]

@@ -109,7 +109,7 @@ class Tiled:
         return lambda pixel: b.load(I64, table + 8 * pixel)
 
     def _inputs(self, b: KernelBuilder, box: Box, number: Value, slab: Value) -> Inputs:
-        with b.when_changed(number * self.slabs + slab):
+        with b.when_changed("staged", number * self.slabs + slab):
             self.stage(b, box, slab, b.scratch("staged"))
         return self.staging.inputs(box, b.scratch("staged"))
 

@@ -87,7 +87,7 @@ class Winograd(NamedTuple):
     def _add_batch(self, b: KernelBuilder, place: Place, batch: Value, any_earlier: Value) -> None:
         part, x, dy = self.part, self._terms(b, "inputs"), self._terms(b, "gradients")
         first, end, following = ((batch + n) * b.argument("tiles") // b.argument("batches") for n in range(3))
-        with b.when_changed(batch * part.slabs + place.slab):
+        with b.when_changed("inputs", batch * part.slabs + place.slab):
             for run in self.x_tiles.runs(b, first, end):
                 for channel, count in part.input_channels(b, place.slab):
                     self.x_tiles.transform_inputs(b, run, channel, count, x)
