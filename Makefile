@@ -33,9 +33,9 @@ installs:
 soak: $(VENV)/installed-for-tests
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.soak $(OPTIONS)
 
-# Needs an NVIDIA card and compute-sanitizer. TESTS names others than those that launch every kernel once.
+# Needs an NVIDIA card and compute-sanitizer. OPTIONS may name other tests than those that launch every kernel.
 sanitize: $(VENV)/installed-for-tests
-	PYTHON=$(BIN)/python tests/gpu/sanitize.sh $(TESTS)
+	$(BIN)/python -m tests.gpu.sanitize $(OPTIONS)
 
 # Hours in all. SECTIONS names some of those in the script.
 bench: $(VENV)/installed-with-peers

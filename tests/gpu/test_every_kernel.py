@@ -13,6 +13,7 @@ from dnnkit.backends.gpu.arguments import leaves
 from dnnkit.backends.gpu.program import Program
 from dnnkit.core.spec import Device
 from tests.effort import THOROUGH
+from tests.gpu import sanitize
 from tests.gpu.cross_compile import CARDS
 from tests.gpu.device import needs_card
 from tests.soak.calls import Call, dense
@@ -102,6 +103,17 @@ def test_no_argument_outgrows_its_32_bits(batch, side, hopper):
             for program in programs_of(call, candidate):
                 narrow = [each for _, each in leaves(program.ordered) if getattr(each, "type", None) == "i32"]
                 assert all(-(2**31) <= getattr(each, "value", 0) < 2**31 for each in narrow), (name, candidate.variant)
+
+
+def test_only_the_report_on_the_dispatch_of_warps_is_excused():
+    line = dict(sanitize.warp_dispatchers())["hopper_conv"]
+    report = """..========= Error: Race reported between Read access at hopper_conv+0x100 in hopper_kernel.py:{}
+=========     and Write access at hopper_conv+0x2560 in hopper_kernel.py:86 [35 hazards]
+=================== 3 passed in 8.28s ===================
+========= RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)"""
+    assert sanitize.findings(report.format(line)) == []
+    assert len(sanitize.findings(report.format(10 * line))) == 1
+    assert len(sanitize.findings("========= Invalid __global__ read of size 2 bytes")) == 1
 
 
 @needs_card
