@@ -10,6 +10,7 @@ from hypothesis import given, settings
 import dnnkit as dk
 from dnnkit.backends.gpu import card
 from dnnkit.core.arrays import to_numpy
+from dnnkit.ops.matmul.gpu import splits
 from tests import matmul_cases
 from tests.gpu import device, interpreter
 from tests.gpu.device import HAS_CARD, needs_card, tensor
@@ -83,6 +84,12 @@ def test_split_sums(name, many_multiprocessors):
         return device.run_offer(offer, *arrays, function=dk.matmul, **options)
 
     check(SPLIT[name], split)
+
+
+def test_many_shares_add_up_in_float64(many_multiprocessors, monkeypatch):
+    """tests/scale has the sums that need it."""
+    monkeypatch.setattr(splits, "_MOST_SHARES", 1)
+    test_split_sums(next(iter(SPLIT)), many_multiprocessors)
 
 
 def test_no_workspace_is_needed(many_multiprocessors):

@@ -36,6 +36,7 @@ from dnnkit.ops.matmul.problem import MatmulProblem
 _PARTIAL_BYTES_PER_NS = 10  # for each multiprocessor, written and then read
 _MERGE_NS = 1000
 _LANES = 512  # a vector for each thread
+_MOST_SHARES = 1024  # that add up in float32. With many more, their roundings pass the promised error.
 _IN_FLIGHT = tl.constexpr(8)  # loads of one thread
 
 
@@ -95,7 +96,7 @@ def merging(problem: MatmulProblem, card: Card, share: ArraySpec, count: int = 1
         step = replace(operands.sizes.split_step, multiple=operands.a.view.outer_step.multiple)
         sizes = operands.sizes._replace(split_step=step)
         arguments["operands"] = operands._replace(b=None, sizes=sizes, is_split=False)
-        arguments |= {"ROWS": _LANES // width, "COLUMNS": width}
+        arguments |= {"ROWS": _LANES // width, "COLUMNS": width, "LONG": count > _MOST_SHARES}
         return Program(kernel=_merge, arguments=arguments, count=tile_count(merged, _LANES // width, width), warps=4)
 
     seconds = (_MERGE_NS + count * share.nbytes / (_PARTIAL_BYTES_PER_NS * card.multiprocessors)) * 1e-9
@@ -103,15 +104,15 @@ def merging(problem: MatmulProblem, card: Card, share: ArraySpec, count: int = 1
 
 
 @triton.jit
-def _merge(grid: Grid, operands: Operands, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> None:
+def _merge(grid: Grid, operands: Operands, ROWS: tl.constexpr, COLUMNS: tl.constexpr, LONG: tl.constexpr) -> None:
     spare, place, top, left = begin_product(grid, operands, ROWS, COLUMNS)
     if spare == 0:
         row, column = top + tl.arange(0, ROWS), left + tl.arange(0, COLUMNS)
         bias, offsets = bias_of(operands, column), offsets_of(operands.a, place, row, column)
-        sums = tl.zeros((ROWS, COLUMNS), operands.epilogue.alpha.dtype)
+        sums = tl.zeros((ROWS, COLUMNS), tl.float64 if LONG else operands.epilogue.alpha.dtype)
         for first in range(0, operands.sizes.splits, _IN_FLIGHT):
             for turn in tl.static_range(_IN_FLIGHT):
                 has_row = (row < operands.sizes.rows) & (first + turn < operands.sizes.splits)
                 share = offsets + (first + turn) * operands.sizes.split_step
                 sums += load_tile(operands.a, share, has_row, column < operands.sizes.columns)
-        store_tile(operands, sums, bias, 0, place, row, column)
+        store_tile(operands, sums.to(operands.epilogue.alpha.dtype), bias, 0, place, row, column)
