@@ -212,7 +212,7 @@ def _matrix_product(d, function):
         terms, columns = d.size.randint(2**18, 2**19 + 2**10), d.width(5)
     batch = [d.size.randint(1, 3) for _ in range(d.pick(0, 0, 0, 1, 2))]
     (rows,) = d.extents(1, d.pick(4, ELEMENTS / max(terms, columns, 64) / math.prod(batch)))
-    rows = min(rows, 3) if terms > 2**16 else rows
+    rows = min(rows, 1 + 50 * ELEMENTS // (max(terms, columns) * math.prod(batch)))  # They may all be large by chance.
     a, b = ([d.pick(size, size, 1) for size in batch][d.pick(0, 0, 2) :] for _ in range(2))
     a = (terms,) if d.chance(0.1) else (*a, rows, terms)
     b = (terms,) if d.chance(0.1) else (*b, terms, columns)

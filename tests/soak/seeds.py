@@ -26,7 +26,7 @@ def run_drawn(d, functions, isas, announce=lambda text: None):
     seed, text, kernel = d.seed, "", ()
     try:
         call = draw_call(d, functions)
-        # The last one that a type has a use for is what most callers get.
+        # The best instruction set is what most callers get.
         isa, dtype = d.pick(*isas, *[isas[-1]] * (len(isas) // 2)), next(iter(call.given.values())).dtype
         chosen = {"max_isa": isa, "threads": d.size.choice((1, 2, 2, 3, 7)), "flush_subnormals": d.chance(0.1)}
         chosen["workspace_limit"] = d.pick(*[None] * 8, 30_000, 1_000_000)

@@ -13,7 +13,7 @@ from dnnkit.dispatch import data
 from dnnkit.dispatch.verify import Expectation, tolerance_of
 from tests.soak.placing import Placed
 
-FEW = 64  # results, which may all cancel to far less than their terms
+FEW = 64  # distinct results, which may all cancel to far less than their terms
 WORST = 4  # tolerances of the largest result that any one may be off by, since a norm would hide it among many
 
 
@@ -57,17 +57,21 @@ class Trial:
         for name, placed in self._inputs.items():
             if placed not in self._results.values() and placed.read().tobytes() != self._old[name].tobytes():
                 return f"the input {name} was changed"
+        specs = [placed.spec for placed in self._inputs.values()]
+        copies = max((size for spec in specs for size, step in zip(spec.shape, spec.strides) if not step), default=1)
         for name, expectation in self._expectations.items():
             placed = self._results[name]
             tolerance = tolerance_of(expectation, placed.spec, settings.current())
-            if fault := fault_in(placed.read(), expectation, tolerance, _size_of_terms(self.call)):
+            if fault := fault_in(placed.read(), expectation, tolerance, _size_of_terms(self.call), copies):
                 return f"in {name}, {fault}"
         return None
 
 
 def _size_of_terms(call):
     """The data keep it near 1, but for a recurrent network's gradients, which add up every step of every sequence."""
-    return math.sqrt(math.prod(call.problem.out.shape[:2])) if call.function is dk.rnn_backward else 1
+    if call.function is dk.rnn_backward:
+        return math.sqrt(math.prod(call.problem.out.shape[:2]))
+    return 0 if call.function is dk.softmax else 1  # whose results are small, and never cancel
 
 
 def _argument(placed):
@@ -81,11 +85,14 @@ def drawn(call, name, spec, random):
     values = data.typical(dense, random) if spec.dtype.is_integer else data.normal(dense, random, max(terms, 1) ** -0.5)
     if name in call.primitive.positive:
         values[...] = 0.5 + np.abs(values)
+    if (call.function, name) == (dk.log_softmax_backward, "y"):  # or a long row's gradient would pass float16's range
+        values[...] = values - math.log(math.prod(spec.shape[axis] for axis in problem.axes))
     call.primitive.temper(problem, name, values, random)
     return values
 
 
-def fault_in(result, expectation, tolerance, size_of_terms=1):
+def fault_in(result, expectation, tolerance, size_of_terms=1, copies=1):
+    """Where an input is broadcast, each result may have so many `copies`."""
     if result.dtype.kind in "iub" or not (result == result).all():
         return expectation.judge(result, tolerance).fault
     found, expected = np.array(result[expectation.index]), np.array(expectation.values, np.float64)
@@ -95,11 +102,12 @@ def fault_in(result, expectation, tolerance, size_of_terms=1):
         return "a value at the end of the type's range is wrong"
     found[extreme] = expected[extreme] = 0
 
-    floor = max(expectation.least_norm, size_of_terms * (np.count_nonzero(expected) < FEW))
+    term = size_of_terms * (np.count_nonzero(expected) < FEW * copies)
+    floor = max(expectation.least_norm, term * math.sqrt(min(copies, expected.size)))
     if fault := Expectation((...,), expected, least_norm=floor).judge(found, tolerance).fault:
         return fault
     worst = np.abs(found.astype(np.float64) - expected).max(initial=0)
-    largest = max(np.abs(expected).max(initial=0), floor, float(np.finfo(np.float16).tiny))
+    largest = max(np.abs(expected).max(initial=0), term, expectation.least_norm, float(np.finfo(np.float16).tiny))
     if worst > WORST * tolerance * largest:
         return f"one value is off by {worst:.1e}, where the largest is {largest:.1e}"
     return None
