@@ -44,6 +44,7 @@ def test_hoppers_kernel_compiles_with_batch_norms_sums():
 
 
 def test_a_program_compiles_once_ahead_and_reports_its_error_when_needed(monkeypatch):
+    monkeypatch.undo()  # The interpreter compiles nothing ahead.
     threads, card = [], CARDS["sm_90"]
     good, bad = (Program(kernel=SimpleNamespace, arguments={}, count=1, warps=warps) for warps in (1, 2))
 
