@@ -122,7 +122,7 @@ def test_a_link(name):
 
 
 @needs_card
-@pytest.mark.parametrize("tile", map(str, hopper._TILES))
+@pytest.mark.parametrize("tile", [str(tile) for tile in hopper._TILES])
 @pytest.mark.parametrize("name", list(CASES)[:2])
 def test_each_tile_takes_the_sums(name, tile, monkeypatch):
     tallying, used = hopper.tallying, []
