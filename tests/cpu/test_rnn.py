@@ -171,3 +171,11 @@ def test_the_other_architecture_has_no_undefined_symbol(monkeypatch):
 
     assert {"Recurrence", "Reversal", "Tiled", "SingleRow"} <= {type(kernel).__name__ for kernel in kernels}
     assert all(other.architecture in repr(kernel) for kernel in kernels)
+
+
+def test_the_states_of_a_narrow_network_reach_its_weights_gradient_unrounded():
+    """They are 1 + bias and 2 + bias, which float16 cannot hold, and all but the bias cancels."""
+    x, dy = (np.array(values, np.float16).reshape(3, 1, 1) for values in ([1, 2, 0], [0, 2, -1]))
+    one, bias = np.ones((1, 1), np.float16), np.full(1, 2**-13, np.float16)
+    saved = dk.rnn(x, [(one, 0 * one, bias, None)], cell="relu", training=True).saved
+    assert dk.rnn_backward(dy, saved).dweights[0][1] == bias

@@ -144,5 +144,7 @@ class Product:
 def products(problem: MatmulProblem, dtype: DType) -> Iterator[Product]:
     """The ways to multiply, at the precision of `dtype`."""
     for blocking in blockings(targets.current(dtype), dtype, problem.matrices.rows.size):
+        if problem.b.dtype != dtype:  # Narrow panels would round it.
+            blocking = blocking._replace(stored=blocking.operand)
         for on_the_fly in (False,) if problem.b.packed else (True, False):
             yield Product(problem, blocking, on_the_fly)
