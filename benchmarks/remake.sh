@@ -20,18 +20,21 @@ convolution() {
         both $suite --against all
     done
     one resnet50 --dtype bfloat16 --against all
+    dnnkit profile resnet50 --against all --threads 1 --json >"$out/resnet50.jsonl" &&
+        python benchmarks/plot.py "$out/resnet50.jsonl" >"$out/resnet50.svg" || failed=1
     for batch in 1 32; do
         for threads in 1 "$(nproc)"; do
             run dnnkit profile resnet50 --batch-size $batch --against torch,onnxruntime --threads "$threads"
         done
     done
     if [[ ${DNNKIT_WORKLOADS:-} ]]; then
-        python benchmarks/sample.py "$DNNKIT_WORKLOADS"/{benchdnn/conv/shapes_*,miopen/*/*.txt} >"$out/sample.txt"
+        python benchmarks/sample.py "$DNNKIT_WORKLOADS"/{benchdnn/conv/shapes_*,miopen/*/*.txt} |
+            grep -v -e --dtype -e 192,192,192 >"$out/sample.txt" # Racing that volume needs over 23 GB.
         run dnnkit replay "$out/sample.txt" --against all --threads 1
     fi
 }
 gradients() {
-    for arguments in 'resnet50 --batch-size '{4,32} 'resnet50 --batch-size 4 '{'--layout contiguous','--dtype bfloat16'} \
+    for arguments in 'resnet50 --batch-size '{4,32} 'resnet50 --batch-size 4 --layout contiguous' \
         'grouped-layers --batch-size 2'; do
         both $arguments --direction data,weights --against torch
     done
@@ -61,6 +64,8 @@ layers() {
     one linear-layers --against all
     run python benchmarks/cpu_ulp.py
     run python benchmarks/latency.py
+    run python -m benchmarks.scaling
+    run python -m benchmarks.neighbours
 }
 models() {
     for arguments in '--threads '{1,2} '--threads 2 --train --batch 8'; do run python benchmarks/models.py $arguments; done
