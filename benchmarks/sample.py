@@ -1,4 +1,4 @@
-"""Print the distinct convolutions in some logs or batch files, at batch 1 and in random order, for `dnnkit replay -`."""
+"""Print the distinct convolutions in some logs or batch files, at batch 1 and shuffled, for `dnnkit replay -`."""
 
 import argparse
 import random
