@@ -30,6 +30,11 @@ class _Part(Axis):
         return self.whole_period
 
 
+def piece_bytes(settings: Settings) -> int:
+    """The workspace that one piece may take."""
+    return USUAL_BYTES if settings.workspace_limit is None else min(settings.workspace_limit, USUAL_BYTES)
+
+
 def in_pieces(
     problem: ConvProblem,
     settings: Settings,
@@ -43,7 +48,7 @@ def in_pieces(
     grain: for each axis, the outputs that belong together.
     adds: whether the pieces sum into `w`, so that all but the first add to it.
     """
-    limit = USUAL_BYTES if settings.workspace_limit is None else min(settings.workspace_limit, USUAL_BYTES)
+    limit = piece_bytes(settings)
     room, sizes = replace(settings, workspace_limit=limit), (problem.batch, *problem.out.shape[2:])
     box, first = sizes, solve(problem, room)
     if fits(first, room):

@@ -14,7 +14,7 @@ from dnnkit.backends.gpu.steps import Array
 from dnnkit.core.settings import Settings
 from dnnkit.ops.conv.gpu import copying, products
 from dnnkit.ops.conv.gpu.data_gradient.phases import arrays_of
-from dnnkit.ops.conv.gpu.pieces import MOST_PIECES, USUAL_BYTES
+from dnnkit.ops.conv.gpu.pieces import MOST_PIECES, piece_bytes
 from dnnkit.ops.conv.gpu.variant import Recipe, Variant
 from dnnkit.ops.conv.gradient_problems import DataGradientProblem, plain_epilogue
 from dnnkit.ops.im2col.gpu import gather
@@ -36,8 +36,7 @@ def variants(problem: DataGradientProblem, card: Card, settings: Settings) -> li
     matrix = copy.seen_as((rows, layer.out_channels, *[1] * rank), (layer.out_channels, 1, *[0] * rank))
 
     image_bytes = rows * math.prod(dy.spec.shape[2:]) * layer.dtype.accumulator.size
-    limit = recipe.settings.workspace_limit
-    together = min((USUAL_BYTES if limit is None else min(limit, USUAL_BYTES)) // image_bytes, layer.batch)
+    together = min(piece_bytes(recipe.settings) // image_bytes, layer.batch)
     if together * MOST_PIECES < layer.batch:
         return []
     pieces = {}
