@@ -12,6 +12,7 @@ import pytest
 import dnnkit as dk
 from dnnkit.backends.cpu import memory
 from dnnkit.core.arrays import to_numpy
+from tests.cpu import scripts
 from tests.scale import large
 from tests.soak.calls import dense
 
@@ -50,10 +51,7 @@ def ones(shape, device):
     return pytest.importorskip("torch").ones((), device="cuda").expand(shape)
 
 
-@pytest.mark.parametrize(
-    ("function", "arguments"), [(dk.activate, ["relu"]), (dk.batch_norm_training, [])], ids=["one", "several"]
-)
-def test_results(function, arguments, device):
+def check_results(device, function, *arguments):
     x = ones((64, 256, 1024), device)
     plan = dk.plan(function, x, *arguments)
     with no_memory_left(device) as error, pytest.raises(error):
@@ -62,8 +60,7 @@ def test_results(function, arguments, device):
     assert (y == 1).all() if function is dk.activate else not y[0].any()
 
 
-@pytest.mark.parametrize("packed", [False, True], ids=["workspace", "packed form"])
-def test_memory_beside_the_arrays(packed, device):
+def check_memory_beside_the_arrays(device, packed):
     """The rearranged weights are too large to come from what the allocator has kept."""
     x, w = ones((1, 2048, 8, 8), device), ones((1024, 2048, 3, 3), device)
     weights, out = dk.pack(w) if packed else w, large.zeros(dense((1, 1024, 6, 6), "float32", device=device))
@@ -72,3 +69,24 @@ def test_memory_beside_the_arrays(packed, device):
         plan(x, weights, out=out)
     assert not to_numpy(out).any()
     assert (to_numpy(plan(x, weights, out=out)) == 2048 * 9).all()
+
+
+CHECKS = {
+    "one result": lambda device: check_results(device, dk.activate, "relu"),
+    "several results": lambda device: check_results(device, dk.batch_norm_training),
+    "workspace": lambda device: check_memory_beside_the_arrays(device, packed=False),
+    "packed form": lambda device: check_memory_beside_the_arrays(device, packed=True),
+}
+
+
+@pytest.mark.parametrize("name", CHECKS)
+def test_no_room_for(name, device):
+    if device.kind == "gpu":
+        CHECKS[name](device)
+        return
+    # A limit on the address space leaves malloc the holes in its heap, and earlier tests leave large ones.
+    scripts.run(f"""
+        from dnnkit.core.spec import Device
+        from {__name__} import CHECKS
+        CHECKS[{name!r}](Device("cpu"))
+    """)
