@@ -24,14 +24,18 @@ def switched(flags: Iterable[Flag]) -> list[str]:
 
 def array_line(name: str, x: ArraySpec, words: Iterable[str], epilogue: Epilogue | None = None) -> str:
     """That of a primitive with a recipe. `x` is the forward pass's input, and `words` are its own flags."""
-    planar = len(x.shape) > 2 and not x.is_unit_stride(1)
     flags = [
         ("blend", listed((epilogue.alpha, epilogue.beta)) if epilogue else "1.0,0.0", "1.0,0.0"),
         ("dtype", x.dtype, FLOAT32),
-        ("layout", "contiguous" if planar else "channels_last", "channels_last"),
+        layout_flag(x),
         ("device", str(x.device), "cpu"),
     ]
     return " ".join([name, "--input", listed(x.shape) or "''", *words, *changed(flags)])
+
+
+def layout_flag(x: ArraySpec) -> Flag:
+    planar = len(x.shape) > 2 and not x.is_unit_stride(1)
+    return "layout", "contiguous" if planar else "channels_last", "channels_last"
 
 
 def activation_text(activation: Activation) -> str:

@@ -6,8 +6,10 @@ from dnnkit.core.dtypes import DTYPES, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import ArraySpec, check_size, check_type, required
 
+Given = ArraySpec | None  # an array that the caller may have left out
 
-def operand(name: str, spec: ArraySpec | None, dtypes: Collection[DType] = DTYPES.values()) -> ArraySpec:
+
+def operand(name: str, spec: Given, dtypes: Collection[DType] = DTYPES.values()) -> ArraySpec:
     spec = required(name, spec)
     if spec.packed:
         raise InvalidArgument(f"{name} comes from dk.pack, which is for the weights of a layer")
@@ -15,9 +17,7 @@ def operand(name: str, spec: ArraySpec | None, dtypes: Collection[DType] = DTYPE
     return spec
 
 
-def companion(
-    name: str, spec: ArraySpec | None, first_name: str, first: ArraySpec, dtypes: Collection[DType] = ()
-) -> ArraySpec:
+def companion(name: str, spec: Given, first_name: str, first: ArraySpec, dtypes: Collection[DType] = ()) -> ArraySpec:
     """An array with the shape of `first`, and by default its type."""
     spec = operand(name, spec, dtypes or [first.dtype])
     if spec.shape != first.shape:
@@ -25,7 +25,7 @@ def companion(
     return spec
 
 
-def result(out: ArraySpec | None, like: ArraySpec, shape: tuple[int, ...] | None = None) -> ArraySpec:
+def result(out: Given, like: ArraySpec, shape: tuple[int, ...] | None = None) -> ArraySpec:
     """The caller's `out`, or an array to allocate with the type and layout of `like`, and by default its shape."""
     shape = like.shape if shape is None else shape
     check_size("the result", shape)

@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Builder
+from dnnkit.backends.cpu.lanes import squares_transposed
 from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.core.dtypes import DType
 
@@ -154,23 +155,14 @@ def _move_quads(b: Builder, source: Pixels, target: Pixels, pixel: Value, channe
     if source.is_planar:
         type, corner = floats.stored_type(source.dtype).times(_BLOCK), source.at(pixel, channel)
         rows = [b.concatenate([b.load(type, corner + c * source.channel_stride) for c in quad]) for quad in quads]
-        for i, row in enumerate(_transpose_quads(b, [_convert(b, row, source, target) for row in rows])):
+        for i, row in enumerate(squares_transposed(b, [_convert(b, row, source, target) for row in rows])):
             target.write(b, row, pixel + i, channel)
     else:
         rows, corner = [source.read(b, pixel + i, channel, count) for i in range(_BLOCK)], target.at(pixel, channel)
-        for quad, row in zip(quads, _transpose_quads(b, rows)):
+        for quad, row in zip(quads, squares_transposed(b, rows)):
             converted = _convert(b, row, source, target)
             for start, c in zip(quads[0], quad):
                 b.store(b.shuffle(converted, range(start, start + _BLOCK)), corner + c * target.channel_stride)
-
-
-def _transpose_quads(b: Builder, rows: list[Value]) -> list[Value]:
-    """Each four lanes of the four rows, by themselves. Two rounds of interleaving do that."""
-    lanes = rows[0].type.lanes
-    orders = [[i // 4 * 4 + half + i % 4 // 2 + i % 2 * lanes for i in range(lanes)] for half in (0, 2)]
-    for _ in range(2):
-        rows = [b.shuffle(rows[i], order, rows[i + 2]) for i in (0, 1) for order in orders]
-    return rows
 
 
 def _transpose(b: Builder, rows: list[Value]) -> list[Value]:

@@ -59,6 +59,16 @@ def repeated(b: Builder, x: Value, times: int) -> Value:
     return b.shuffle(x, [lane // times for lane in range(x.type.lanes * times)])
 
 
+def squares_transposed(b: Builder, rows: list[Value]) -> list[Value]:
+    """The rows hold squares side by side. Each round zips the upper half of every square with its lower half."""
+    side, lanes = len(rows), rows[0].type.lanes
+    zipped = [lane - lane % side + lane % side // 2 + lane % 2 * lanes for lane in range(lanes)]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(rows, rows[side // 2 :])
+        rows = [b.shuffle(x, [lane + half for lane in zipped], y) for x, y in pairs for half in (0, side // 2)]
+    return rows
+
+
 def larger(x: Value, y: Value) -> Value:
     """It passes over a NaN in `y`."""
     return x.builder.select(y > x, y, x)

@@ -10,9 +10,8 @@ from dnnkit.core.activation import Activation
 from dnnkit.core.command_lines import activation_text, array_line, switched
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.operands import Given
 from dnnkit.core.spec import ArraySpec
-
-Given = ArraySpec | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from dnnkit.core.command_lines import activation_flag, array_line, changed, list
 from dnnkit.core.dtypes import BOOLEAN, FLOAT32, INT8, UINT8, DType, as_dtype
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.operands import Given
 from dnnkit.core.parameters import scales, zero_points
 from dnnkit.core.spec import ArraySpec, broadcast_shape
 from dnnkit.ops.any_type import EVERY_TYPE, typed_line, with_type
@@ -17,8 +18,6 @@ INTEGER_OPERATIONS = ("add", "subtract", "multiply", "divide", "maximum", "minim
 OPERATIONS = (*INTEGER_OPERATIONS, "power", "prelu")
 NUMBERS = tuple(dtype for dtype in EVERY_TYPE if dtype != BOOLEAN)
 CODES = (UINT8, INT8)
-
-Given = ArraySpec | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from dnnkit.core import checks
-from dnnkit.core.command_lines import changed
+from dnnkit.core.command_lines import activation_text, changed, layout_flag, listed
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
@@ -130,11 +130,9 @@ class BatchNormProblem:
         return [0, *accumulate(round_up(self.operands[role].nbytes, alignment) for role in self.temporaries)]
 
     def parameters(self, *, eps: Any = 0.0, momentum: Any = 0.0, count: Any = None) -> Numbers:
-        eps, momentum = checked_eps(eps), checks.real("momentum", momentum)
+        eps, momentum = checked_eps(eps), checks.between("momentum", momentum, 0, 1)
         if 0 < eps < 2.0**-149 and self.arithmetic == FLOAT32:
             raise InvalidArgument(f"eps is {eps}, which is 0 in float32")
-        if not 0 <= momentum <= 1:
-            raise InvalidArgument(f"momentum must be from 0 to 1, got {momentum}")
         count = self.count if count is None else checks.integer("the count of statistics", count, self.count, 2**62)
         corrects = self.unbiased and "running_variance" in self.operands
         if corrects and count == 1:
@@ -146,16 +144,16 @@ class BatchNormProblem:
 
     def command_line(self) -> str:
         """A half of a synchronised batch norm is given as the whole."""
-        x, has, activation = self.x, self.operands.__contains__, self.epilogue.activation
+        x, has = self.x, self.operands.__contains__
         name = self.function.removesuffix("_sums").replace("statistics", "training")
         dy_dtype = self.operands.get("dy", x).dtype
         flags = [
-            ("input", ",".join(map(str, x.shape)), None),
-            ("axes", ",".join(map(str, self.axes)), ",".join(map(str, default_axes(len(x.shape))))),
+            ("input", listed(x.shape), None),
+            ("axes", listed(self.axes), listed(default_axes(len(x.shape)))),
             ("dtype", x.dtype, FLOAT32),
             ("dy-dtype", dy_dtype, x.dtype),
-            ("layout", "channels_last" if len(x.shape) < 3 or x.is_unit_stride(1) else "contiguous", "channels_last"),
-            ("activation", ":".join(map(str, (activation.name, *activation.parameters))), "identity"),
+            layout_flag(x),
+            ("activation", activation_text(self.epilogue.activation), "identity"),
             ("device", str(x.device), "cpu"),
         ]
         switches = {
@@ -180,4 +178,4 @@ def default_axes(rank: int) -> tuple[int, ...]:
 def checked_eps(eps: Any) -> float:
     if not 0 <= (eps := checks.real("eps", eps)) < math.inf:
         raise InvalidArgument(f"eps must be finite and not negative, got {eps}")
-    return float(eps)
+    return eps

@@ -10,10 +10,9 @@ import numpy as np
 from dnnkit.core import checks, operands
 from dnnkit.core.command_lines import array_line, changed
 from dnnkit.core.dtypes import BOOLEAN
+from dnnkit.core.operands import Given
 from dnnkit.core.spec import ArraySpec, dense_strides
 from dnnkit.ops.dropout.generators import GENERATORS
-
-Given = ArraySpec | None
 
 
 class Chances(NamedTuple):

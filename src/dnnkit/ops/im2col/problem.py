@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dnnkit.core import checks
+from dnnkit.core import checks, operands
 from dnnkit.core.command_lines import changed, geometry_flags, listed, one_or_each
 from dnnkit.core.dtypes import DTYPES, INT8, INT32, UINT8, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.geometry import Axis, parse_axes
 from dnnkit.core.parameters import element
-from dnnkit.core.spec import MOST_ELEMENTS, ArraySpec, channels_last_order, check_size, check_type, required
+from dnnkit.core.spec import MOST_ELEMENTS, ArraySpec, channels_last_order, check_size, check_type
 
 TYPES = (*DTYPES.values(), INT8, UINT8)
 ORDERS = ("gemm", "unfold")
@@ -192,7 +192,7 @@ class Im2colProblem(PatchProblem):
         order: Any = "gemm",
     ) -> Self:
         """Check the arguments of `dk.im2col`, but for pad_value."""
-        x = _source("x", x)
+        x = operands.operand("x", x, TYPES)
         patches = Patches.parse("x", x.shape, window, stride, padding, dilation, groups, order)
         out = out or ArraySpec.dense(patches.columns_shape, cls.out_order, x.dtype, x.device)
         if out.dtype != x.dtype:
@@ -234,7 +234,7 @@ class Col2imProblem(PatchProblem):
         order: Any = "gemm",
     ) -> Self:
         """Check the arguments of `dk.col2im`."""
-        columns = _source("columns", columns)
+        columns = operands.operand("columns", columns, TYPES)
         shape = checks.shape("x_shape", x_shape, MOST_ELEMENTS)
         patches = Patches.parse("x_shape", shape, window, stride, padding, dilation, groups, order)
         _check_columns("columns", columns, patches)
@@ -265,14 +265,6 @@ class Col2imProblem(PatchProblem):
 
     def command_line(self) -> str:
         return " ".join(["col2im", *self._flags()])
-
-
-def _source(name: str, spec: ArraySpec | None) -> ArraySpec:
-    spec = required(name, spec)
-    check_type(name, spec, TYPES)
-    if spec.packed:
-        raise InvalidArgument(f"{name} comes from dk.pack, which is for weights alone")
-    return spec
 
 
 def _check_columns(name: str, spec: ArraySpec, patches: Patches) -> None:

@@ -7,9 +7,8 @@ from dnnkit.core import checks, operands
 from dnnkit.core.command_lines import array_line, changed
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.operands import Given
 from dnnkit.core.spec import ArraySpec
-
-Given = ArraySpec | None
 
 LEAST_K, LARGEST = 1e-30, 1e30  # which keep the base and the exponent within float32
 

@@ -9,11 +9,10 @@ from dnnkit.core.command_lines import array_line, changed, geometry_flags, one_o
 from dnnkit.core.dtypes import DTYPES, INT8, INT32, INT64, UINT8, DType, as_dtype
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.operands import Given
 from dnnkit.core.spec import MOST_ELEMENTS, ArraySpec
 from dnnkit.ops.pool import windows
 from dnnkit.ops.pool.windows import POINT, Windows
-
-Given = ArraySpec | None
 
 INDEX_TYPES = (INT64, INT32)
 MAX_TYPES = (*DTYPES.values(), INT8, UINT8)

@@ -1,17 +1,18 @@
 """What a conversion between real numbers and codes computes, without its data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dnnkit.core import checks
-from dnnkit.core.command_lines import changed
-from dnnkit.core.dtypes import DTYPES, FLOAT32, INT8, INT32, UINT8, DType, as_dtype
+from dnnkit.core import checks, operands
+from dnnkit.core.command_lines import changed, layout_flag, listed
+from dnnkit.core.dtypes import FLOAT32, INT8, INT32, UINT8, DType, as_dtype
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.loops import Loop, merged
+from dnnkit.core.operands import Given
 from dnnkit.core.parameters import scales, zero_points
-from dnnkit.core.spec import ArraySpec, check_type, required
+from dnnkit.core.spec import ArraySpec
 
 CODES = (UINT8, INT8, INT32)
 
@@ -32,29 +33,20 @@ class QuantizeProblem:
     axis: int | None
 
     @classmethod
-    def parse_quantize(cls, *, x: ArraySpec | None, out: ArraySpec | None = None, dtype: Any, axis: Any = None) -> Self:
-        check_type("x", x, DTYPES.values())
-        return cls._fitted("x", required("x", x), out, as_dtype("dtype", dtype, CODES), axis)
+    def parse_quantize(cls, *, x: Given, out: Given = None, dtype: Any, axis: Any = None) -> Self:
+        return cls._fitted("x", operands.operand("x", x), out, as_dtype("dtype", dtype, CODES), axis)
 
     @classmethod
-    def parse_dequantize(cls, *, q: ArraySpec | None, out: ArraySpec | None = None, axis: Any = None) -> Self:
-        check_type("q", q, CODES)
-        return cls._fitted("q", required("q", q), out, FLOAT32, axis)
+    def parse_dequantize(cls, *, q: Given, out: Given = None, axis: Any = None) -> Self:
+        return cls._fitted("q", operands.operand("q", q, CODES), out, FLOAT32, axis)
 
     @classmethod
-    def _fitted(cls, name: str, x: ArraySpec, out: ArraySpec | None, result: DType, axis: Any) -> Self:
-        if x.packed:
-            raise InvalidArgument(f"{name} comes from dk.pack, which is for the weights of a layer")
+    def _fitted(cls, name: str, x: ArraySpec, out: Given, result: DType, axis: Any) -> Self:
         if axis is not None:
             if not x.shape:
                 raise InvalidArgument(f"axis must be None, since {name} has no dimensions; got {axis!r}")
             axis = checks.integer("axis", axis, -len(x.shape), len(x.shape) - 1) % len(x.shape)
-        out = out or ArraySpec.dense(x.shape, x.order, result, x.device)
-        if out.dtype != result:
-            raise InvalidArgument(f"out has type {out.dtype}, but the result has type {result}")
-        if out.shape != x.shape:
-            raise InvalidArgument(f"out must have shape {x.shape}, got {out.shape}")
-        return cls(x=x, out=out, axis=axis)
+        return cls(x=x, out=operands.result(out, replace(x, dtype=result)), axis=axis)
 
     @property
     def quantizes(self) -> bool:
@@ -102,14 +94,10 @@ class QuantizeProblem:
         else:
             name, types = "dequantize", [("x-dtype", self.x.dtype, UINT8)]
         flags = [
-            ("input", ",".join(map(str, self.x.shape)) or "''", None),
+            ("input", listed(self.x.shape) or "''", None),
             ("axis", self.axis, None),
             *types,
-            (
-                "layout",
-                "channels_last" if len(self.x.shape) < 3 or self.x.is_unit_stride(1) else "contiguous",
-                "channels_last",
-            ),
+            layout_flag(self.x),
             ("device", str(self.x.device), "cpu"),
         ]
         return " ".join([name, *changed(flags)])

@@ -17,7 +17,7 @@ from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.tiles import Level
 from dnnkit.backends.cpu.values import I64, Index, Value
 from dnnkit.core.dtypes import FLOAT32, DType
-from dnnkit.core.integers import even_share, round_up
+from dnnkit.core.integers import even_share, power_of_two_below, round_up
 from dnnkit.core.loops import Loop, merged
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
@@ -156,7 +156,7 @@ class _Table:
 def _width(length: int, target: Target, dtype: DType, *, dense: bool) -> int:
     """Never more than the run, so that the last vector can step back over the one before it."""
     registers = lanes.WIDEST if dense else 1
-    return min(lanes.width_for(length, target, dtype, registers), 1 << length.bit_length() - 1)
+    return min(lanes.width_for(length, target, dtype, registers), power_of_two_below(length))
 
 
 def _work(problem: ResampleProblem) -> Work:

@@ -8,14 +8,13 @@ from dnnkit.core import checks, operands
 from dnnkit.core.command_lines import changed
 from dnnkit.core.dtypes import INT32, INT64, DType
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.operands import Given
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.any_type import EVERY_TYPE, carrier, typed_line
 
 INDEX_TYPES = (INT64, INT32)
 
 X, INDICES, WEIGHTS, OUT = range(4)  # their places among the arrays, and among the strides of a loop
-
-Given = ArraySpec | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -164,8 +164,7 @@ class RnnProblem:
         return sum(each.spec.nbytes for each in (self.x, self.h0, self.c0, *weights, self.y, self.h, self.c) if each)
 
     def parameters(self, *, lengths: Any, dropout: Any, seed: Any) -> Numbers:
-        if not 0 <= (dropout := checks.real("dropout", dropout)) <= 1:
-            raise InvalidArgument(f"dropout must be from 0 to 1, got {dropout}")
+        dropout = checks.between("dropout", dropout, 0, 1)
         seed = 0 if seed is None else checks.integer("seed", seed, 0, 2**64 - 1)
         return Numbers(None if lengths is None else self._checked_lengths(lengths), dropout, seed)
 

@@ -9,9 +9,8 @@ from dnnkit.core.command_lines import array_line, changed, listed
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.loops import Loop, merged
+from dnnkit.core.operands import Given
 from dnnkit.core.spec import ArraySpec
-
-Given = ArraySpec | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,12 +10,13 @@ from typing import Literal, NamedTuple
 from dnnkit.backends.cpu import floats, targets, tiles
 from dnnkit.backends.cpu.builder import Builder, Module
 from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.lanes import squares_transposed
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.tiles import Level
 from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.core.dtypes import FLOAT32, DType
-from dnnkit.core.integers import even_share, round_up
+from dnnkit.core.integers import even_share, power_of_two_below, round_up
 from dnnkit.core.loops import Loop
 from dnnkit.ops.copy.cpu.conversion import converted
 
@@ -77,7 +78,7 @@ class Transposing(NamedTuple):
         columns = [b.load(element.times(down), corner + column * stride) for column in range(across)]
         if kind == "woven":
             return [_woven(b, columns)]
-        return _squares_transposed(b, [b.concatenate(columns[first::down]) for first in range(down)])
+        return squares_transposed(b, [b.concatenate(columns[first::down]) for first in range(down)])
 
 
 def _woven(b: Builder, parts: Sequence[Value]) -> Value:
@@ -95,19 +96,9 @@ def _unwoven(b: Builder, whole: Value, count: int) -> list[Value]:
     return [b.shuffle(whole, range(first, whole.type.lanes, count)) for first in range(count)]
 
 
-def _squares_transposed(b: Builder, rows: list[Value]) -> list[Value]:
-    """The rows hold squares side by side. Each round zips the upper half of every square with its lower half."""
-    side, lanes = len(rows), rows[0].type.lanes
-    zipped = [lane - lane % side + lane % side // 2 + lane % 2 * lanes for lane in range(lanes)]
-    for _ in range(side.bit_length() - 1):
-        pairs = zip(rows, rows[side // 2 :])
-        rows = [b.shuffle(x, [lane + half for lane in zipped], y) for x, y in pairs for half in (0, side // 2)]
-    return rows
-
-
 def _block(down: Loop, across: Loop, source: DType, result: DType, target: Target) -> Block:
     def fitting(*bounds: int) -> int:
-        return 1 << min(bounds).bit_length() - 1
+        return power_of_two_below(min(bounds))
 
     lanes = target.vector_bytes // source.size
     if across.size <= min(_FEW, down.size) and down.strides[_OUT] == across.size * result.size:

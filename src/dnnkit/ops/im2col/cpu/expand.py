@@ -14,6 +14,7 @@ from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.values import I8, Index, Value
 from dnnkit.core.arrays import CACHE_LINE
+from dnnkit.core.integers import power_of_two_above
 from dnnkit.ops.im2col.cpu.boxes import Block, Box, each_box, tiling, walk
 from dnnkit.ops.im2col.cpu.layer import PAD_VALUE, Arrays, Layer
 from dnnkit.ops.im2col.cpu.rows import row_copies
@@ -184,7 +185,7 @@ def _write_patches(b: KernelBuilder, arrays: Arrays, stage: Stage, box: Box) -> 
 
 def _copy_run(b: Builder, source: Value, target: Value, length: int, room: int) -> None:
     """`length` bytes. Stores may run on up to `room`, over what later runs will write."""
-    width = min(1 << (length - 1).bit_length(), 32, b.target.vector_bytes)
+    width = min(power_of_two_above(length), 32, b.target.vector_bytes)
     if width > room:
         width //= 2
     for start, count in b.pieces(length, width, unroll=8):

@@ -5,6 +5,7 @@ from dnnkit.backends.cpu.builder import Builder
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.values import I32, Type, Value
 from dnnkit.core.dtypes import DType
+from dnnkit.core.integers import power_of_two_above
 from dnnkit.ops.im2col.cpu.layer import COLUMNS, Layer
 
 
@@ -37,7 +38,7 @@ def masked_load(b: KernelBuilder, dtype: DType, address: Value, mask: Value) -> 
 def sum_type(layer: Layer, count: int) -> Type:
     """The narrowest whole register that holds so many sums."""
     accumulator = layer.dtype.accumulator
-    return floats.stored_type(accumulator).times(max(1 << (count - 1).bit_length(), 16 // accumulator.size))
+    return floats.stored_type(accumulator).times(max(power_of_two_above(count), 16 // accumulator.size))
 
 
 def widen(b: Builder, dtype: DType, stored: Value) -> Value:

@@ -13,7 +13,7 @@ from dnnkit.backends.cpu import lanes
 from dnnkit.backends.cpu.runs import Run, Span, lane_numbers, partial_span
 from dnnkit.backends.cpu.values import I32, I64, Value
 from dnnkit.backends.cpu.window import Window
-from dnnkit.core.integers import ceil_div, even_share
+from dnnkit.core.integers import ceil_div, even_share, power_of_two_above
 from dnnkit.ops.pool.cpu.axes import Reach
 from dnnkit.ops.pool.cpu.layer import CELLS, INDICES, OUT, SOURCE, Point, Tile, narrowed
 from dnnkit.ops.pool.cpu.reducers import reducer
@@ -27,7 +27,7 @@ _MOST_TAPS_BACKWARD = 16  # each of which may need registers of its own
 
 
 def _whole(count: int) -> int:
-    return max(1 << (count - 1).bit_length(), 4)
+    return max(power_of_two_above(count), 4)
 
 
 class Columns(NamedTuple):

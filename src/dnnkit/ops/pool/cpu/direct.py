@@ -14,7 +14,7 @@ from dnnkit.backends.cpu.tiles import Level
 from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.core.dtypes import FLOAT32
 from dnnkit.core.geometry import Axis
-from dnnkit.core.integers import ceil_div, even_share
+from dnnkit.core.integers import ceil_div, even_share, power_of_two_above
 from dnnkit.core.loops import Loop
 from dnnkit.core.settings import Settings
 from dnnkit.core.spec import dense_strides
@@ -92,7 +92,7 @@ def _ways(problem: PoolProblem, walk: _Walk, target: Target) -> list[Way]:
     # A large window would push its own cells out of the cache, between one pass over it and the next.
     across = Channels(lanes.width_for(channels.size, target, dtype, lanes.WIDEST if side_by_side else 1))
     if side_by_side and problem.taps > _LARGE_WINDOW and not (problem.indices or problem.backward):
-        across = Channels(max(min(1 << (channels.size - 1).bit_length(), 2 * lanes.WIDEST * register), register))
+        across = Channels(max(min(power_of_two_above(channels.size), 2 * lanes.WIDEST * register), register))
     along: list[Way] = []
     if sliding := Columns.fitting(windows, register * lanes.WIDEST, backward=problem.backward):
         planes = register * lanes.WIDEST // max(sliding.reads, register)

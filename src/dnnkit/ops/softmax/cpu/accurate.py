@@ -10,7 +10,7 @@ from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.tiles import Level
 from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.core.dtypes import FLOAT32
-from dnnkit.core.integers import ceil_div, even_share, round_up
+from dnnkit.core.integers import ceil_div, even_share, power_of_two_above, round_up
 from dnnkit.core.loops import Loop
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
@@ -66,7 +66,7 @@ def _walk(problem: SoftmaxProblem) -> _Walk:
     elif length > _SHORT_ROW // (4 if problem.backward else 1) or over[0].size == 1:
         rows, segment = 1, widest
     else:
-        segment = max(1 << (length - 1).bit_length(), 2) if length <= widest / 2 else register
+        segment = max(power_of_two_above(length), 2) if length <= widest / 2 else register
         rows = min(max(widest // segment, widest // register), 8)
     one_vector = not across and len(within) == 1 and length <= segment
     return _Walk(target, Shape(dtype, rows, segment, dense, len(within), one_vector), within, over)
