@@ -16,7 +16,7 @@ import dnnkit as dk
 from dnnkit.backends.gpu import launch
 from dnnkit.backends.gpu.timing import device_seconds
 from dnnkit.cli import replay_input
-from dnnkit.cli.running import LayerOptions
+from dnnkit.cli.options import LayerOptions
 from dnnkit.core.spec import Device
 from dnnkit.profiler.benches import open_bench
 from dnnkit.profiler.peers import cudnn

@@ -4,7 +4,7 @@ import argparse
 import random
 
 from dnnkit.cli import replay_input
-from dnnkit.cli.running import LayerOptions
+from dnnkit.cli.options import LayerOptions
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -13,6 +13,7 @@ from dnnkit.core.errors import InvalidArgument
 from dnnkit.dispatch.primitive import PRIMITIVES
 from dnnkit.dispatch.tuning import document, location, store
 from dnnkit.profiler.reports.columns import microseconds
+from dnnkit.profiler.reports.spelling import counted
 from dnnkit.profiler.reports.terminal import Column, Terminal
 
 app = typer.Typer()
@@ -34,7 +35,7 @@ def list_choices(
     if as_json:
         sys.stdout.writelines(f"{json.dumps(entry)}\n" for entry in entries)
         return
-    terminal.line(f"{_choices(len(entries))} in {location.path()}")
+    terminal.line(f"{counted(len(entries), 'choice')} in {location.path()}")
     for machine in dict.fromkeys(entry["machine"] for entry in entries):
         own = [entry for entry in entries if entry["machine"] == machine]
         terminal.line()
@@ -69,7 +70,7 @@ def export(file: Annotated[str, typer.Argument(help="By default, or for -, stand
         Path(file).write_text(stored.text())
     except OSError as error:
         raise InvalidArgument(f"{file} cannot be written: {error.strerror}") from None
-    Terminal().line(f"{_choices(len(stored.entries))} exported to {file}")
+    Terminal().line(f"{counted(len(stored.entries), 'choice')} exported to {file}")
 
 
 @app.command("import")
@@ -79,7 +80,7 @@ def import_choices(files: Annotated[list[str], typer.Argument(help="Exports or s
     entries = {key: entry for each in given for key, entry in each.entries.items()}
     store.add(entries.values())
     _drop_plans()
-    Terminal().line(f"{_choices(len(entries))} imported into {location.path()}")
+    Terminal().line(f"{counted(len(entries), 'choice')} imported into {location.path()}")
 
 
 @app.command()
@@ -106,7 +107,3 @@ def clear(
 def _drop_plans() -> None:
     for primitive in PRIMITIVES.values():
         primitive.forget_plans()
-
-
-def _choices(count: int) -> str:
-    return f"{count} choice{'s' * (count != 1)}"

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.profiler import saved
 from dnnkit.profiler.reports.terminal import Terminal
 from dnnkit.profiler.summary import TIE
 
@@ -21,7 +22,7 @@ def compare(
     as_json: Annotated[bool, Option("--json", help="Write one JSON object a line, for every pair.")] = False,
 ) -> int:
     """Show what changed between two files of saved rows, beyond the noise."""
-    from dnnkit.profiler import comparison, saved  # so that other commands start without them
+    from dnnkit.profiler import comparison  # so that other commands start without them
     from dnnkit.profiler.reports.cautions import cautions
     from dnnkit.profiler.reports.changes import print_changes, print_origin, print_records
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from dnnkit.cli import values
-from dnnkit.cli.running import LayerOptions
+from dnnkit.cli.options import LayerOptions
 from dnnkit.core.dtypes import DTYPES, INT8
 from dnnkit.dispatch.data import LAYOUTS
 from dnnkit.ops.batch_norm.problem import DEFAULT_EPS

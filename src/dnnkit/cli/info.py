@@ -1,11 +1,10 @@
 """`dnnkit info`."""
 
-import importlib.metadata
-import importlib.util
 import platform
 from collections.abc import Iterator
 
 import dnnkit
+from dnnkit.backends.cpu import code_cache
 from dnnkit.core import cores
 from dnnkit.core.dtypes import BFLOAT16, FLOAT32
 from dnnkit.core.errors import InvalidArgument
@@ -13,6 +12,7 @@ from dnnkit.core.spec import CPU, Device
 from dnnkit.dispatch.tuning import key, location
 from dnnkit.profiler import peers
 from dnnkit.profiler.benches import Bench, open_bench
+from dnnkit.profiler.provenance import version_of
 from dnnkit.profiler.reports.terminal import Terminal
 
 
@@ -24,14 +24,12 @@ def info() -> None:
 
 
 def _facts() -> Iterator[tuple[str, str]]:
-    from dnnkit.backends.cpu import code_cache  # so that other commands start without the compiler
-
     yield "dnnkit", dnnkit.__version__
     yield "python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     for package in ("numpy", "llvmlite", "triton", "onnx"):
-        yield package, _version(package) if importlib.util.find_spec(package) else "not installed"
+        yield package, version_of(package) or "not installed"
     for name in dict.fromkeys(library.packages[0] for peer, library in peers.LIBRARIES.items() if peer != "numpy"):
-        yield name, f"missing; {remedy}" if (remedy := peers.why_missing(name)) else _version(name)
+        yield name, f"missing; {remedy}" if (remedy := peers.why_missing(name)) else str(version_of(name))
     yield "code cache", str(code_cache.folder())
     yield "tuning store", location.path()
 
@@ -46,15 +44,6 @@ def _facts() -> Iterator[tuple[str, str]]:
     else:
         yield "gpu", bench.description
         yield "", _ceilings(bench)
-
-
-def _version(package: str) -> str:
-    """Found without importing it. A build such as onnxruntime-gpu has another name than its package."""
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        distributions = importlib.metadata.packages_distributions().get(package)
-        return importlib.metadata.version(distributions[0]) if distributions else "unknown"
 
 
 def _ceilings(bench: Bench) -> str:

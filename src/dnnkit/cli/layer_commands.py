@@ -1,15 +1,13 @@
 """What `dnnkit profile` and `dnnkit tune` share: a subcommand for each primitive and for each suite."""
 
-import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
 from typing import Any
 
 import typer
 
-from dnnkit.cli import primitive_commands, recipe_commands, rnn_commands, suite_commands
-from dnnkit.core import settings
+from dnnkit.cli import primitive_commands, recipe_commands, suite_commands
+from dnnkit.cli.options import with_groups
 from dnnkit.profiler.workload import Layer
 
 # Click's UsageError. Newer versions of Typer have their own copy of Click, and neither kind exports it.
@@ -28,7 +26,7 @@ def layer_app(name: str, summary: str, run: Run, options: type | None = None) ->
             names = ", ".join(command.name for command in app.registered_commands if command.name)
             context.fail(f"{name} needs a file, a primitive or a suite: {names}")
 
-    for make_layers in (*primitive_commands.COMMANDS, *recipe_commands.COMMANDS, *rnn_commands.COMMANDS):
+    for make_layers in (*primitive_commands.COMMANDS, *recipe_commands.COMMANDS):
         app.command(make_layers.__name__, rich_help_panel="Primitives")(_command(make_layers, run, options))
     for suite, (description, make_layers) in suite_commands.COMMANDS.items():
         app.command(suite, help=f"{description}.", rich_help_panel="Suites")(_command(make_layers, run, options))
@@ -46,28 +44,3 @@ def _command(make_layers: Callable[..., list[Layer]], run: Run, options: type | 
     command.__doc__ = make_layers.__doc__
     command.__signature__ = inspect.Signature([context, *own.values()])  # type: ignore[attr-defined]
     return with_groups(command)
-
-
-def with_groups(function: Callable[..., int]) -> Callable[..., int]:
-    """A command in which a parameter that is a dataclass, as `options` is, stands for its fields."""
-    own = inspect.signature(function).parameters.values()
-    groups: dict[str, Any] = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
-
-    @functools.wraps(function)
-    def command(**arguments: Any) -> int:
-        given = {
-            name: group(**{field.name: arguments.pop(field.name) for field in fields(group)})
-            for name, group in groups.items()
-        }
-        with settings.config(threads=given["options"].threads or settings.current().threads):
-            return function(**given, **arguments)
-
-    parameters: list[inspect.Parameter] = []
-    for parameter in own:
-        group = groups.get(parameter.name)
-        parameters += inspect.signature(group).parameters.values() if group else [parameter]
-    parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
-    parameters.sort(key=lambda parameter: parameter.default is not parameter.empty)  # required ones first
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return command

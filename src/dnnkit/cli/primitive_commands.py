@@ -23,7 +23,8 @@ from dnnkit.cli.flags import (
     PatchFlags,
     RequantizeFlags,
 )
-from dnnkit.cli.running import RunOptions
+from dnnkit.cli.options import RunOptions
+from dnnkit.cli.rnn_commands import rnn_backward
 from dnnkit.core.dtypes import DTYPES
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.geometry import PADDING_MODES
@@ -33,10 +34,14 @@ from dnnkit.profiler.primitives.conv_gradients import BiasGradientWorkload
 from dnnkit.profiler.primitives.conv_transpose import TransposedWorkload
 from dnnkit.profiler.primitives.directions import directed
 from dnnkit.profiler.primitives.im2col import Col2imWorkload, Im2colWorkload
+from dnnkit.profiler.primitives.matmul import MatmulWorkload
 from dnnkit.profiler.primitives.quantize import DequantizeWorkload, QuantizeWorkload
 from dnnkit.profiler.primitives.quantized import IntegerConvWorkload, QuantizedConvWorkload
 from dnnkit.profiler.primitives.quantized_matmul import QuantizedMatmulWorkload
 from dnnkit.profiler.workload import Layer
+
+_LeftOption = Annotated[str, Option("--input", metavar="SHAPE", help="That of a: any batch sizes, then M,K.")]
+_RightOption = Annotated[str, Option(metavar="SHAPE", help="That of b: any batch sizes, then K,N.")]
 
 
 def conv(
@@ -116,10 +121,39 @@ def integer_conv(shape: ConvFlags, codes: CodeFlags, options: RunOptions) -> lis
     return [Layer("integer_conv", IntegerConvWorkload(**shape.fields(options), **codes.fields(options)))]
 
 
+def matmul(
+    *,
+    input_shape: _LeftOption,
+    weight: _RightOption,
+    transposed_input: Annotated[bool, Option("--transposed-input", help="Store a by columns.")] = False,
+    transposed_weight: Annotated[bool, Option("--transposed-weight", help="Store b by columns.")] = False,
+    dtype: DTypeOption = "float32",
+    bias: BiasOption = False,
+    activation: ActivationOption = "identity",
+    blend: BlendOption = "1,0",
+    pack: PackOption = None,
+    options: RunOptions,
+) -> list[Layer]:
+    """One matrix product."""
+    workload = MatmulWorkload(
+        input=options.batched(values.shape("--input", input_shape)),
+        weight=values.shape("--weight", weight),
+        dtype=values.dtype(dtype),
+        bias=bias,
+        activation=values.activation(activation),
+        blend=values.numbers("--blend", blend, float),
+        transposed_input=transposed_input,
+        transposed_weight=transposed_weight,
+        pack=not transposed_weight if pack is None else pack,
+        device=values.device(options.device),
+    )
+    return [Layer("matmul", workload)]
+
+
 def quantized_matmul(
     *,
-    input_shape: Annotated[str, Option("--input", metavar="SHAPE", help="That of a: any batch sizes, then M,K.")],
-    weight: Annotated[str, Option(metavar="SHAPE", help="That of b: any batch sizes, then K,N.")],
+    input_shape: _LeftOption,
+    weight: _RightOption,
     pack: PackOption = None,
     codes: CodeFlags,
     output: RequantizeFlags,
@@ -203,6 +237,7 @@ COMMANDS: tuple[Callable[..., list[Layer]], ...] = (
     conv_backward_bias,
     quantized_conv,
     integer_conv,
+    matmul,
     quantized_matmul,
     quantize,
     dequantize,
@@ -211,4 +246,5 @@ COMMANDS: tuple[Callable[..., list[Layer]], ...] = (
     batch_norm,
     batch_norm_training,
     batch_norm_backward,
+    rnn_backward,
 )

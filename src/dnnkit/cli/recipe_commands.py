@@ -8,7 +8,7 @@ from typer import Option
 
 from dnnkit.cli import values
 from dnnkit.cli.flags import LayoutOption
-from dnnkit.cli.running import LayerOptions, RunOptions
+from dnnkit.cli.options import LayerOptions, RunOptions
 from dnnkit.dispatch.recipe import REQUIRED, Flag, Recipe
 from dnnkit.profiler.primitives.recipes import RecipeWorkload, recipes
 from dnnkit.profiler.workload import Layer

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from dnnkit.cli import replay_input, values
-from dnnkit.cli.layer_commands import with_groups
+from dnnkit.cli.options import RunOptions, run_option, with_groups
 from dnnkit.cli.replay_input import Complaints, DeviceOption, DriverOption, InputsArgument, MatchOption
-from dnnkit.cli.running import BAD_INPUT, CHECK_FAILED, RunOptions, heading, load_peers, run_option
+from dnnkit.cli.running import BAD_INPUT, CHECK_FAILED, heading, load_peers
 from dnnkit.core import checks, settings
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.profiler.benches import Bench, open_bench
@@ -117,7 +117,7 @@ class _Replay:
             rows = [Row(**fields, repeats=tally.repeats, algorithm="", status="unsupported", reason=part.reason)]
         else:
             with settings.config(
-                threads=options.threads or settings.current().threads,
+                threads=values.threads(options.threads),
                 transforms=settings.current().transforms and (job.transforms or bool(self._options.algorithm)),
             ):
                 rows = self._measure(part, options)
@@ -165,6 +165,7 @@ class _Replay:
         return replace(self._options, **given, device=device)
 
     def _open_bench(self, device: str, threads: int | None) -> Bench:
+        """`threads`, which the settings already hold, only keeps the cached benches apart."""
         try:
             return open_bench(values.device(device))
         except InvalidArgument as error:

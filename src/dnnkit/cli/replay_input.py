@@ -5,25 +5,24 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from dnnkit.cli import values
-from dnnkit.cli.layer_commands import UsageError, layer_app
-from dnnkit.cli.running import LayerOptions, RunOptions, run_option
+from dnnkit.cli import own_lines, values
+from dnnkit.cli.options import LayerOptions, run_option
 from dnnkit.core import checks
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.profiler.reports.terminal import printable
-from dnnkit.profiler.rows import Row
 from dnnkit.profiler.workload import Layer
 from dnnkit.replay import benchdnn, lines
 from dnnkit.replay.commands import PROGRAM
 from dnnkit.replay.gathering import Gatherer, Tally
-from dnnkit.replay.job import Job, Overrides, Remark
+from dnnkit.replay.job import Overrides, Remark
+from dnnkit.replay.words import pattern
 
 # So that an argument may start as benchdnn's do.
 CONTEXT = {"ignore_unknown_options": True}
@@ -39,8 +38,6 @@ DriverOption = Annotated[
 ]
 MatchOption = Annotated[str, typer.Option(metavar="REGEX", help="Only problems with this in their name or their text.")]
 DeviceOption = Annotated[str, run_option(metavar="NAME", help="cpu, cuda or cuda:N. By default a line's own, or cpu.")]
-
-_FROM_A_LINE = ("algorithm", "against", "cold", "no_time", "list_only", "threads")
 
 
 @dataclass
@@ -58,9 +55,9 @@ class Complaints:
 def gather(
     inputs: Sequence[str], driver: str | None, match: str, options: LayerOptions, complaints: Complaints
 ) -> list[Tally]:
-    wanted, driver = values.pattern("--match", match), driver and checks.one_of("--driver", driver, benchdnn.DRIVERS)
+    wanted, driver = pattern("--match", match), driver and checks.one_of("--driver", driver, benchdnn.DRIVERS)
     overrides = Overrides(values.device(options.device or "cpu"), options.batch_size, options.has_peers)
-    gatherer = Gatherer(overrides, driver, functools.partial(_own_jobs, options), complaints)
+    gatherer = Gatherer(overrides, driver, functools.partial(own_lines.jobs_of, options), complaints)
     for opened in _opened(inputs):
         gatherer.read(*opened)
     every = gatherer.tallies
@@ -86,9 +83,8 @@ def is_input(argument: str) -> bool:
 
 
 def _is_text(argument: str) -> bool:
-    return bool(PROGRAM.search(argument) or benchdnn.opens_a_batch(argument) or re.search(r"\s-|\n", argument)) or any(
-        map(benchdnn.opens_a_batch, argument.split()[:1])
-    )
+    opens_a_batch = any(map(benchdnn.opens_a_batch, [argument, *argument.split()[:1]]))
+    return opens_a_batch or bool(PROGRAM.search(argument) or re.search(r"\s-|\n", argument))
 
 
 def _opened(inputs: Sequence[str]) -> list[tuple[str, Iterator[lines.Line], Path | None]]:
@@ -109,43 +105,3 @@ def _opened(inputs: Sequence[str]) -> list[tuple[str, Iterator[lines.Line], Path
             kind = "option" if argument.startswith("-") else "file, and no command of a tool that replay reads"
             raise InvalidArgument(f"{argument!r} is no {kind}")
     return opened
-
-
-@dataclass(frozen=True, kw_only=True)
-class _LineOptions(RunOptions):
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "html", None)  # Replayed text does not say where anything is written.
-        super().__post_init__()
-
-
-@functools.cache
-def _profile_command() -> Any:
-    def jobs(title: str, layers: list[Layer], options: _LineOptions) -> Any:
-        usual = RunOptions()
-        own = tuple((name, value) for name in _FROM_A_LINE if (value := getattr(options, name)) != getattr(usual, name))
-        return [Job((layer,), _plain_lines, own) for layer in layers]
-
-    return typer.main.get_command(layer_app("profile", "", jobs, _LineOptions))
-
-
-def layer_of(words: Sequence[str]) -> Layer:
-    """From the words after `dnnkit profile`."""
-    (job,) = _own_jobs(None, words)
-    return job.layers[0]
-
-
-def _own_jobs(options: LayerOptions | None, words: Sequence[str]) -> Iterable[Job]:
-    """From the words after `dnnkit profile`. Of an option that stands twice, the later one holds."""
-    overrides = {name: getattr(options, name.replace("-", "_"), None) for name in ("device", "batch-size", "against")}
-    words = [*words, *(f"--{name}={value}" for name, value in overrides.items() if value and words)]
-    try:
-        with _profile_command().make_context("dnnkit profile", words, help_option_names=[]) as context:
-            return list(_profile_command().invoke(context))
-    except UsageError as error:
-        raise InvalidArgument(" ".join(error.format_message().split())) from None
-
-
-def _plain_lines(job: Job, rows: Sequence[Row], number: int) -> Iterator[str]:
-    for row in rows:
-        time = f" in {row.seconds * 1e3:g} ms" if row.seconds else ""
-        yield f"{row.problem}: {row.algorithm} {row.status}{time}" + f": {row.reason}" * bool(row.reason)

@@ -1,17 +1,15 @@
-"""The subcommands of `dnnkit profile` for recurrent networks and the matrix product."""
+"""The subcommands of `dnnkit profile` for recurrent networks."""
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
 from typer import Option
 
 from dnnkit.cli import values
-from dnnkit.cli.flags import ActivationOption, BiasOption, BlendOption, DTypeOption, MatchOption, PackOption
-from dnnkit.cli.running import LayerOptions, RunOptions
+from dnnkit.cli.flags import DTypeOption, MatchOption, PackOption
+from dnnkit.cli.options import LayerOptions, RunOptions
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.ops.rnn.problem import GATES
-from dnnkit.profiler.primitives.matmul import MatmulWorkload
 from dnnkit.profiler.primitives.rnn import DROPOUT, RnnBackwardWorkload, RnnWorkload
 from dnnkit.profiler.suites import recurrent
 from dnnkit.profiler.workload import Layer
@@ -62,6 +60,7 @@ def rnn(
     match: MatchOption = "",
     options: RunOptions,
 ) -> list[Layer]:
+    """The suite and the primitive share the name rnn, and so one subcommand."""
     if "input" not in (fields := network.fields(options)):
         chosen = recurrent.layers(options.batch_size, pack=pack, **fields)
         return values.matching([each for each in chosen if each.name.endswith("training") or not training], match)
@@ -73,48 +72,3 @@ def rnn_backward(network: RnnFlags, *, pack: PackOption = None, options: RunOpti
     if "input" not in (fields := network.fields(options)):
         raise InvalidArgument("one network needs both --cell and --input")
     return [Layer("rnn_backward", RnnBackwardWorkload(**fields, pack=bool(pack)))]
-
-
-def matmul(
-    *,
-    input_shape: Annotated[str, Option("--input", metavar="SHAPE", help="That of a: any batch sizes, then M,K.")],
-    weight: Annotated[str, Option(metavar="SHAPE", help="That of b: any batch sizes, then K,N.")],
-    transposed_input: Annotated[bool, Option("--transposed-input", help="Store a by columns.")] = False,
-    transposed_weight: Annotated[bool, Option("--transposed-weight", help="Store b by columns.")] = False,
-    dtype: DTypeOption = "float32",
-    bias: BiasOption = False,
-    activation: ActivationOption = "identity",
-    blend: BlendOption = "1,0",
-    pack: PackOption = None,
-    options: RunOptions,
-) -> list[Layer]:
-    """One matrix product."""
-    workload = MatmulWorkload(
-        input=options.batched(values.shape("--input", input_shape)),
-        weight=values.shape("--weight", weight),
-        dtype=values.dtype(dtype),
-        bias=bias,
-        activation=values.activation(activation),
-        blend=values.numbers("--blend", blend, float),
-        transposed_input=transposed_input,
-        transposed_weight=transposed_weight,
-        pack=not transposed_weight if pack is None else pack,
-        device=values.device(options.device),
-    )
-    return [Layer("matmul", workload)]
-
-
-def linear_layers(
-    *, match: MatchOption = "", dtype: DTypeOption = "float32", pack: PackOption = None, options: RunOptions
-) -> list[Layer]:
-    fields = {"dtype": values.dtype(dtype), "pack": pack is not False, "device": values.device(options.device)}
-    return values.matching(recurrent.matmul_layers(options.batch_size, **fields), match)
-
-
-COMMANDS: tuple[Callable[..., list[Layer]], ...] = (matmul, rnn_backward)
-
-# The suite and the primitive share the name rnn, and so one subcommand.
-SUITES: dict[str, tuple[str, Callable[..., list[Layer]]]] = {
-    "rnn": (f"{recurrent.DESCRIPTION}; or with --input, one network", rnn),
-    "linear-layers": (recurrent.MATMUL_DESCRIPTION, linear_layers),
-}

@@ -9,7 +9,8 @@ from typer import Option
 
 from dnnkit.cli import models, values
 from dnnkit.cli.models import ArraysArgument, ModelArgument, ShapeOption
-from dnnkit.core import checks, settings
+from dnnkit.core import settings
+from dnnkit.core.command_lines import listed
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.profiler.reports.terminal import Column, Terminal
 
@@ -29,12 +30,7 @@ def run(
     values.check_apart("--output", output, models.paths(model, inputs))
     if output.is_dir() or not output.parent.is_dir():
         raise InvalidArgument(f"--output {output} must be a file, in a folder that exists")
-    threads = (
-        settings.current().threads
-        if threads is None
-        else checks.integer("--threads", threads, 1, settings.MOST_THREADS)
-    )
-    with settings.config(threads=threads):
+    with settings.config(threads=values.threads(threads)):
         start = time.perf_counter()
         prepared, arrays = models.open_model(model, inputs, shape, device, batch_size, seed)
         if output.suffix == ".npy" and len(prepared.outputs) > 1:
@@ -54,16 +50,13 @@ def _print_arrays(terminal: Terminal, heading: str, arrays: dict[str, np.ndarray
         with np.errstate(all="ignore"):
             return [f"{getattr(each.astype(float), statistic)():.4g}" if each.size else "" for each in arrays.values()]
 
-    def joined(numbers: tuple[int, ...]) -> str:
-        return ",".join(map(str, numbers))
-
-    places = [joined(np.unravel_index(x.argmax(), x.shape)) if x.size else "" for x in arrays.values()]  # type: ignore[arg-type]
+    places = [listed(np.unravel_index(x.argmax(), x.shape)) if x.size else "" for x in arrays.values()]
     if arrays:
         terminal.table(
             [
                 Column(heading, list(arrays), numeric=False),
                 Column("type", [each.dtype.name for each in arrays.values()], numeric=False),
-                Column("shape", [joined(each.shape) for each in arrays.values()], numeric=False),
+                Column("shape", [listed(each.shape) for each in arrays.values()], numeric=False),
                 *(Column(statistic, spelled(statistic)) for statistic in ("min", "mean", "max")),
                 Column("max at", places, numeric=False),
             ]

@@ -20,7 +20,7 @@ from dnnkit.cli.flags import (
     PackOption,
     PatchTypeOption,
 )
-from dnnkit.cli.running import AlgorithmOption, RunOptions, ThreadsOption, run_option
+from dnnkit.cli.options import AlgorithmOption, RunOptions, ThreadsOption, run_option
 from dnnkit.core import checks
 from dnnkit.core.dtypes import DTYPES
 from dnnkit.core.errors import InvalidArgument
@@ -32,7 +32,7 @@ from dnnkit.profiler.primitives.quantized import QuantizedConvWorkload
 from dnnkit.profiler.primitives.recipes import recipes
 from dnnkit.profiler.reports import Report
 from dnnkit.profiler.reports.fbgemm_table import FUSED, UNFUSED, FbgemmTable
-from dnnkit.profiler.suites import SUITES, Suite, fbgemm_benchmark, normalization, patches
+from dnnkit.profiler.suites import SUITES, Suite, fbgemm_benchmark, linear, normalization, patches, recurrent
 from dnnkit.profiler.suites import layers as other_layers
 from dnnkit.profiler.workload import Layer
 
@@ -119,7 +119,7 @@ def _batch_norms(
     return values.matching(every, match)
 
 
-def memory_bound_layers(
+def _memory_bound_layers(
     *,
     match: MatchOption = "",
     dtype: DTypeOption = "float32",
@@ -132,6 +132,13 @@ def memory_bound_layers(
         return Layer(entry.name, recipe_commands.workload(recipe, shape, entry.flags, dtype, layout, options))
 
     return values.matching(list(map(layer, other_layers.ENTRIES)), match)
+
+
+def _linear_layers(
+    *, match: MatchOption = "", dtype: DTypeOption = "float32", pack: PackOption = None, options: RunOptions
+) -> list[Layer]:
+    fields = {"dtype": values.dtype(dtype), "pack": pack is not False, "device": values.device(options.device)}
+    return values.matching(linear.layers(options.batch_size, **fields), match)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,6 +180,7 @@ COMMANDS: dict[str, tuple[str, Callable[..., list[Layer]]]] = {
     "fbgemm-im2col": (fbgemm_benchmark.DESCRIPTION, _fbgemm_benchmark),
     **{name: (patches.description(direction), _patches(direction)) for name, direction in patches.DIRECTIONS.items()},
     "batch-norm": (normalization.DESCRIPTION, _batch_norms),
-    "layers": (other_layers.DESCRIPTION, memory_bound_layers),
-    **rnn_commands.SUITES,
+    "layers": (other_layers.DESCRIPTION, _memory_bound_layers),
+    "rnn": (f"{recurrent.DESCRIPTION}; or with --input, one network", rnn_commands.rnn),
+    "linear-layers": (linear.DESCRIPTION, _linear_layers),
 }

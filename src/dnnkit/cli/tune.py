@@ -6,10 +6,11 @@ from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
 from dnnkit.cli import models, replay_input, values
-from dnnkit.cli.layer_commands import layer_app, with_groups
+from dnnkit.cli.layer_commands import layer_app
 from dnnkit.cli.models import ArraysArgument, ModelArgument, ShapeOption
+from dnnkit.cli.options import LayerOptions, run_option, with_groups
 from dnnkit.cli.replay_input import Complaints, DeviceOption, DriverOption, InputsArgument, MatchOption
-from dnnkit.cli.running import BAD_INPUT, LayerOptions, run_option
+from dnnkit.cli.running import BAD_INPUT, CHECK_FAILED
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.dispatch.find import subject_of
 from dnnkit.dispatch.tuning import location, store
@@ -39,7 +40,7 @@ class TuneOptions(LayerOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReplayOptions(TuneOptions):
+class InputOptions(TuneOptions):
     device: DeviceOption = ""
 
 
@@ -53,7 +54,7 @@ def _run(title: str, layers: list[Layer], options: TuneOptions) -> int:
 
 @with_groups
 def replay(
-    inputs: InputsArgument = None, *, driver: DriverOption = None, match: MatchOption = "", options: ReplayOptions
+    inputs: InputsArgument = None, *, driver: DriverOption = None, match: MatchOption = "", options: InputOptions
 ) -> int:
     """Every problem that `dnnkit replay` would read. The word replay may be left out."""
     complaints, sources = Complaints(), dict[Layer, str]()
@@ -128,7 +129,7 @@ def _tune_each(
             print_winners(rows, terminal)
             stored = 0 if options.dry_run else sum(row.seconds is not None for row in rows)
             terminal.line(f"{stored} stored in {location.path()}" if stored else "Nothing was stored.")
-    return int(any(row.status == "failed" for row in rows))
+    return CHECK_FAILED * any(row.status == "failed" for row in rows)
 
 
 app = layer_app(

@@ -5,12 +5,13 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from dnnkit.core import checks
+from dnnkit.core import checks, settings
 from dnnkit.core.activation import DEFAULTS, Activation
 from dnnkit.core.dtypes import ALL_DTYPES, DTYPES, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import CPU, Device
 from dnnkit.profiler.workload import Layer
+from dnnkit.replay.words import pattern
 
 Number = TypeVar("Number", int, float)
 
@@ -69,6 +70,11 @@ def device(text: str) -> Device:
     raise InvalidArgument(f"--device must be cpu, cuda or cuda:N; got {text!r}")
 
 
+def threads(count: int | None) -> int | None:
+    """Without `--threads`, the setting stays as it is."""
+    return settings.current().threads if count is None else checks.integer("--threads", count, 1, settings.MOST_THREADS)
+
+
 def names(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name.strip() for name in text.split(",")))
 
@@ -92,13 +98,6 @@ def directions(text: str) -> tuple[str, ...]:
     every = ("forward", "data", "weights")
     given = [checks.one_of("each of --direction", name, (*every, "all")) for name in names(text)]
     return every if "all" in given else tuple(given)
-
-
-def pattern(flag: str, text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise InvalidArgument(f"{flag} takes a regular expression, got {text!r}: {error}") from None
 
 
 def matching(layers: list[Layer], match: str) -> list[Layer]:

@@ -1,5 +1,6 @@
 """Describing a run: its machine, versions and method."""
 
+import importlib.util
 import platform
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -26,7 +27,8 @@ def describe_run(
     rivals = {peer.name: peer.version for peer in peers}
     ours = {"dnnkit": dnnkit.__version__, "python": platform.python_version()}
     if bench:
-        ours |= _versions(("numpy", "torch", "triton") if on_gpu else ("numpy", "llvmlite"))
+        packages = ("numpy", "torch", "triton") if on_gpu else ("numpy", "llvmlite")
+        ours |= {package: version for package in packages if (version := version_of(package))}
     now, usual = settings.current(), settings.Settings()
     return Run(
         title=title,
@@ -41,8 +43,14 @@ def describe_run(
     )
 
 
-def _versions(packages: Iterable[str]) -> dict[str, str]:
+def version_of(package: str) -> str | None:
+    """Found without importing it. A build such as onnxruntime-gpu has another name than its package."""
     from importlib import metadata  # which takes longer to import than `--help` can spare
 
-    found = {name: next(iter(metadata.distributions(name=name)), None) for name in packages}
-    return {name: distribution.version for name, distribution in found.items() if distribution}
+    if importlib.util.find_spec(package) is None:
+        return None
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        distributions = metadata.packages_distributions().get(package)
+        return metadata.version(distributions[0]) if distributions else "unknown"

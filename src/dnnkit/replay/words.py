@@ -1,4 +1,4 @@
-"""Numbers and choices among a command's words, with errors that name them."""
+"""Numbers, choices and patterns among a command's words, with errors that name them."""
 
 import math
 import re
@@ -32,3 +32,10 @@ def switch(name: str, word: str) -> bool:
 
 def chosen(name: str, word: str, choices: Mapping[str, Choice]) -> Choice:
     return choices[checks.one_of(name, word, choices)]
+
+
+def pattern(name: str, word: str) -> re.Pattern[str]:
+    try:
+        return re.compile(word)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InvalidArgument(f"{name} takes a regular expression, got {word!r}: {error}") from None

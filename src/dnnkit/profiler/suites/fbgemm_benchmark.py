@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dnnkit.core.spec import CPU, Device
+from dnnkit.core.spec import Device
 from dnnkit.profiler.primitives.quantized import IntegerConvWorkload
 from dnnkit.profiler.suites import networks
 from dnnkit.profiler.workload import Layer
 
 DESCRIPTION = "FBGEMM's benchmark of fused and unfused im2col"
-ACCUMULATIONS = ("int16", "int32")
 LARGE_BATCH, LARGEST_BATCHED_IMAGE = 50, 224
 
 
-def layers(accumulations: Sequence[str] = ACCUMULATIONS, batch: int | None = None, device: Device = CPU) -> list[Layer]:
+def layers(accumulations: Sequence[str], batch: int | None, device: Device) -> list[Layer]:
     """Its codes are so small that no 16-bit sum saturates."""
     found = []
     for accumulate in accumulations:

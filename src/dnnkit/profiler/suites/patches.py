@@ -21,7 +21,7 @@ def description(direction: type[PatchWorkload]) -> str:
     return f"{direction.primitive.function.__name__} on layers of ResNet and ResNeXt"
 
 
-def layers(direction: type[PatchWorkload], batch: int = 1, **fields: Any) -> list[Layer]:
+def layers(direction: type[PatchWorkload], batch: int, **fields: Any) -> list[Layer]:
     return [
         Layer(
             f"{role}.{window}x{window}s{stride}",

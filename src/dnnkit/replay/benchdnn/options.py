@@ -104,7 +104,7 @@ class State:
         if not equals or name not in _KNOWN:
             raise InvalidArgument(f"{word} needs a value after =" if name in _KNOWN else f"there is no option {word!r}")
         if name == "match":
-            return replace(self, match=_pattern(value)), None
+            return replace(self, match=words.pattern("--match", value)), None
         if name == "mode":
             return replace(self, mode=_mode(value)), None
         if self.driver is None:  # which each descriptor will report
@@ -130,13 +130,6 @@ class State:
         except InvalidArgument as error:
             raise InvalidArgument(f"--{name}: {error}") from None
         return name, tuple(items)
-
-
-def _pattern(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise InvalidArgument(f"--match takes a regular expression, got {text!r}: {error}") from None
 
 
 def _mode(text: str) -> tuple[tuple[str, Any], ...]:
