@@ -19,8 +19,7 @@ from dnnkit.cli import replay_input
 from dnnkit.cli.options import LayerOptions
 from dnnkit.core.spec import Device
 from dnnkit.profiler.benches import open_bench
-from dnnkit.profiler.peers import cudnn
-from dnnkit.profiler.peers.pytorch import geometry, pads_itself, unambiguous
+from dnnkit.profiler.peers.pytorch import geometry, pads_itself, prepare, unambiguous
 
 WANTED = {dk.conv: "dy", dk.conv_backward_data: "x", dk.conv_backward_weights: "w"}  # what `out` stands for
 
@@ -49,9 +48,8 @@ def cudnn_call(workload, arrays):
     options = None, stride, padding, dilation, False, [0] * len(stride), groups
     if wanted == "dy":
         return lambda: torch.ops.aten.convolution(x, w, *options)
-    return lambda: torch.ops.aten.convolution_backward(dy, x, w, *options, [wanted == "x", wanted == "w", False])[
-        wanted == "w"
-    ]
+    mask = [wanted == "x", wanted == "w", False]
+    return lambda: torch.ops.aten.convolution_backward(dy, x, w, *options, mask)[wanted == "w"]
 
 
 def difference(result, expected):
@@ -81,7 +79,7 @@ def main(options):
     with launch.deferred():
         for layer in layers:
             planned(layer, bench)
-    cudnn.configure()
+    prepare(Device("gpu"))
     ratios = [race(layer, bench) for layer in layers]
     print(f"{len(ratios)} convolutions: mean {statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x")
 

@@ -214,7 +214,6 @@ def test_on_a_gpu_the_peer_is_cudnns_float16_and_says_so(dnnkit, monkeypatch):
     from dnnkit.profiler.peers import cudnn, cudnn_float16
 
     on_cpu = cudnn.bare
-    monkeypatch.setattr(cudnn, "configure", lambda: None)
     monkeypatch.setattr(
         cudnn, "bare", lambda work, arrays: on_cpu(work, {k: torch.from_numpy(v) for k, v in arrays.items()})
     )

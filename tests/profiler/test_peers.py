@@ -89,11 +89,10 @@ def test_pytorch_is_not_led_to_change_the_layout_of_a_planar_pointwise_layer():
     assert onednn.eager(workload, Trial(workload, CpuBench()).arrays).call().is_contiguous()
 
 
-def test_the_bare_convolution_is_held_to_the_bare_reference(monkeypatch):
+def test_the_bare_convolution_is_held_to_the_bare_reference():
     torch = pytest.importorskip("torch")
     from dnnkit.profiler.peers import cudnn
 
-    monkeypatch.setattr(cudnn, "configure", lambda: None)
     workload = ConvWorkload((2, 8, 6, 6), (4, 8, 3, 3), bias=True, activation=Activation("relu"))
     trial = Trial(workload, CpuBench())
 

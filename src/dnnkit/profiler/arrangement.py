@@ -37,10 +37,10 @@ class Arrangement:
         for name, change in self.changes:
             spec = specs[checks.one_of("each name in --arrays", name, specs)]
             specs[name] = spec if change == IN_PLACE else changed(spec, change)
-        if name := self.in_place or "":
-            if name == "out" or (specs[name].shape, specs[name].dtype) != (specs["out"].shape, specs["out"].dtype):
-                raise InvalidArgument(f"to run in place, {name} must be an input with the result's shape and type")
-            specs["out"] = specs[name]
+        if alias := self.in_place:
+            if alias == "out" or (specs[alias].shape, specs[alias].dtype) != (specs["out"].shape, specs["out"].dtype):
+                raise InvalidArgument(f"to run in place, {alias} must be an input with the result's shape and type")
+            specs["out"] = specs[alias]
         return specs
 
     def values(

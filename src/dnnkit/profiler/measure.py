@@ -15,7 +15,7 @@ from dnnkit.dispatch.verify import Verdict
 from dnnkit.profiler.benches import Bench, Call
 from dnnkit.profiler.peers import Peer
 from dnnkit.profiler.race import race
-from dnnkit.profiler.rows import Outcome, PeerRow, Row, Status, peer_seconds
+from dnnkit.profiler.rows import Outcome, PeerRow, Row, Status
 from dnnkit.profiler.trial import Contender, Trial
 from dnnkit.profiler.workload import Layer, Workload
 
@@ -156,9 +156,7 @@ def _time(
     calls, probe = [call for _, call in sides], bench.peak_probe(dtype) if dtype else bench.copy_probe(footprint)
     timings = race([*calls, probe[0]] if probe else calls, bench, cold=cold)
     for (outcome, _), timing in zip(sides, timings):
-        outcome.seconds, outcome.spread, outcome.launch_seconds = timing.seconds, timing.spread, timing.launch_seconds
-        if isinstance(outcome, Row):
-            outcome.fastest_seconds = timing.fastest
+        timing.enter(outcome)
     # The probe counts by its fastest call: a ceiling that noise has lowered would flatter every side.
     raced = probe[1] / timings[-1].fastest if probe else None
     if dtype is None:
@@ -178,15 +176,10 @@ def _breakdown(workload: Workload, trial: Trial, algorithm: str) -> dict[str, fl
 def _add_rates(rows: list[Row], problem: Problem, peak: float | None, bandwidth: float) -> None:
     least_seconds = max(problem.operations / peak if peak else 0, problem.bytes_moved / bandwidth)
     fastest = min(row.seconds for row in rows if row.seconds)
-    rival = min(((peer.seconds, peer.peer) for peer in rows[0].peers if peer.seconds), default=None)
     for row in rows:
         if row.seconds:
             row.best, row.roofline = row.seconds == fastest, least_seconds / row.seconds
             if peak:
                 row.gflops, row.peak_gflops = problem.operations / row.seconds / 1e9, peak / 1e9
             row.gbytes_per_second, row.peak_gbytes_per_second = problem.bytes_moved / row.seconds / 1e9, bandwidth / 1e9
-            if rival:
-                row.peer_seconds, row.peer = rival
-                row.ratio = rival[0] / row.seconds
-            if fbgemm_seconds := peer_seconds(row, "fbgemm"):
-                row.fbgemm_ratio = fbgemm_seconds / row.seconds
+            row.compare_with_peers()

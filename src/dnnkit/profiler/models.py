@@ -80,8 +80,5 @@ def _time(row: Row, sides: list[tuple[Outcome, Callable[[], Any]]], bench: Bench
     """By the host's clock on a GPU too, since `run` waits for its outputs."""
     timings = race([call for _, call in sides], bench if bench.threads else CpuBench(), cold=row.cold)
     for (outcome, _), timing in zip(sides, timings):
-        outcome.seconds, outcome.spread = timing.seconds, timing.spread
-    row.fastest_seconds = timings[0].fastest
-    if rivals := [(peer.seconds, peer.peer) for peer in row.peers if peer.seconds]:
-        row.peer_seconds, row.peer = min(rivals)
-        row.ratio = row.peer_seconds / timings[0].seconds
+        timing.enter(outcome)
+    row.compare_with_peers()

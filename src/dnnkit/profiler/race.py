@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dnnkit.profiler.benches import Bench, Call
+from dnnkit.profiler.rows import Outcome, Row
 
 MOST_ROUNDS = 7
 FEWEST_ROUNDS = 3
@@ -20,6 +21,11 @@ class Timing:
     fastest: float
     spread: float  # half the interquartile range, as a share of the median
     launch_seconds: float | None
+
+    def enter(self, outcome: Outcome) -> None:
+        outcome.seconds, outcome.spread, outcome.launch_seconds = self.seconds, self.spread, self.launch_seconds
+        if isinstance(outcome, Row):
+            outcome.fastest_seconds = self.fastest
 
 
 def race(calls: Sequence[Call], bench: Bench, *, cold: bool) -> list[Timing]:

@@ -92,6 +92,14 @@ class Row(Outcome):
         """That of `gflops`."""
         return None if self.compute_dtype is None else "GOP/s" if "int" in self.compute_dtype else "GFLOP/s"
 
+    def compare_with_peers(self) -> None:
+        """Fill in the fastest peer and the ratios, once every side has its time."""
+        if self.seconds and (rivals := [(each.seconds, each.peer) for each in self.peers if each.seconds]):
+            self.peer_seconds, self.peer = min(rivals)
+            self.ratio = self.peer_seconds / self.seconds
+            if fbgemm_seconds := peer_seconds(self, "fbgemm"):
+                self.fbgemm_ratio = fbgemm_seconds / self.seconds
+
 
 def by_layer(rows: Iterable[Row]) -> list[list[Row]]:
     """A layer's rows follow each other, one for each algorithm. Neither its name nor its problem need be unique."""

@@ -26,6 +26,11 @@ def fastest(rows: Sequence[Row]) -> Row | None:
     return min((row for row in rows if row.seconds), key=lambda row: row.seconds or 0, default=None)
 
 
+def verdict(ratio: float) -> str:
+    """On a ratio over a peer."""
+    return "win" if ratio > 1 + TIE else "loss" if ratio < 1 - TIE else "tie"
+
+
 def summarise(rows: Sequence[Row], score: str) -> Summary | None:
     """`score` names a field that is inversely proportional to a row's time: a rate, "roofline" or a ratio."""
     scored = [(getattr(row, score), row.seconds * row.repeats, row.name) for row in rows if row.best and row.seconds]

@@ -64,9 +64,9 @@ class Workload(ABC):
         return None
 
     @property
-    @abstractmethod
     def sketch(self) -> str:
         """Its sizes in a few characters, for a table."""
+        return sketched(self.input)
 
     def arguments(self, arrays: Arrays) -> dict[str, Any]:
         """What dnnkit's call takes of the arrays, or makes from them ahead of the timing."""
@@ -90,6 +90,11 @@ class Workload(ABC):
     @property
     def primitive_name(self) -> str:
         return self.primitive.function.__name__
+
+
+def sketched(*shapes: tuple[int, ...]) -> str:
+    """Such as 8x64, or 8x64 @ 64x32 for the factors of a product."""
+    return " @ ".join("x".join(map(str, shape)) for shape in shapes)
 
 
 @dataclass(frozen=True)

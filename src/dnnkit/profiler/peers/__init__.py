@@ -38,7 +38,7 @@ class Library:
 INT8_CONVOLUTIONS = ("quantized_conv", "integer_conv")
 INT8_PRODUCTS = (*INT8_CONVOLUTIONS, "quantized_matmul")
 _UNFOLD = dict.fromkeys(("im2col", "col2im"), "unfold")
-_BATCH_NORMS = ("batch_norm", "batch_norm_training", "batch_norm_backward")
+BATCH_NORMS = ("batch_norm", "batch_norm_training", "batch_norm_backward")
 CONV_RELATIVES = (
     *("conv_backward_data", "conv_backward_weights"),
     *("conv_transpose", "conv_transpose_backward_data", "conv_transpose_backward_weights"),
@@ -52,7 +52,7 @@ LAYERS = tuple(name + direction for name in (*_STATELESS, "dropout") for directi
 _EVERYWHERE = (
     _UNFOLD
     | dict.fromkeys(LAYERS, "layers_eager")
-    | dict.fromkeys(_BATCH_NORMS, "batch_norm_eager")
+    | dict.fromkeys(BATCH_NORMS, "batch_norm_eager")
     | dict.fromkeys((*CONV_RELATIVES, "conv_backward_bias"), "conv_backward")
     | {"matmul": "matmul_eager", "rnn": "rnn_modules", "rnn_backward": "rnn_modules"}
 )
@@ -66,7 +66,7 @@ LIBRARIES = {
     "inductor": Library(
         ("torch",),
         cpu={},
-        gpu=dict.fromkeys(_BATCH_NORMS, "batch_norm_compiled") | dict.fromkeys(LAYERS, "layers_compiled"),
+        gpu=dict.fromkeys(BATCH_NORMS, "batch_norm_compiled") | dict.fromkeys(LAYERS, "layers_compiled"),
     ),
     "fbgemm": Library(("torch",), dict.fromkeys(INT8_PRODUCTS, "fbgemm")),
     "onednn": Library(("torch",), dict.fromkeys(INT8_PRODUCTS, "onednn_int8")),

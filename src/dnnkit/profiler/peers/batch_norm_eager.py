@@ -7,7 +7,8 @@ import torch
 
 from dnnkit.core.errors import Unsupported
 from dnnkit.ops.batch_norm.problem import DEFAULT_MOMENTUM, LIKE_X
-from dnnkit.profiler.peers.pytorch import prepare_cpu, shared
+from dnnkit.profiler.peers import BATCH_NORMS
+from dnnkit.profiler.peers.pytorch import prepare, shared
 from dnnkit.profiler.primitives.batch_norm import BackwardWorkload, BatchNormWorkload
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
@@ -26,8 +27,7 @@ def in_each_layout(side: Side) -> dict[str, tuple[Callable[..., Contender], ...]
             raise Unsupported("reduces only over all axes but one")
         if workload.activation.name not in ("identity", "relu") or workload.problem.out.dtype != workload.dtype:
             raise Unsupported("is raced only with no activation or ReLU, and with dy of the type of x")
-        if workload.device.kind == "cpu":
-            prepare_cpu()
+        prepare(workload.device)
         axis = 1 if layout == "contiguous" else rank - 1
         tensors = {name: shared(array) for name, array in arrays.items() if name != "out"}
         for name, tensor in tensors.items():
@@ -54,7 +54,7 @@ def in_each_layout(side: Side) -> dict[str, tuple[Callable[..., Contender], ...]
     def contiguous(workload: BatchNormWorkload, arrays: Arrays) -> Contender:
         return contender(workload, arrays, "contiguous")
 
-    return dict.fromkeys(("batch_norm", "batch_norm_training", "batch_norm_backward"), (channels_last, contiguous))
+    return dict.fromkeys(BATCH_NORMS, (channels_last, contiguous))
 
 
 def operands(workload: BatchNormWorkload, tensors: dict[str, Any]) -> list[Any]:

@@ -11,7 +11,8 @@ from dnnkit.core.errors import Unsupported
 from dnnkit.core.spec import channels_last_order
 from dnnkit.dispatch.data import LAYOUTS
 from dnnkit.profiler.peers import CONV_RELATIVES, Configuration, cudnn
-from dnnkit.profiler.peers.pytorch import geometry, padded, pads_itself, prepare_cpu, shared, unambiguous
+from dnnkit.profiler.peers.pytorch import geometry, padded, pads_itself, prepare, shared, unambiguous
+from dnnkit.profiler.primitives.conv_transpose import Transposed
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
 
@@ -25,7 +26,7 @@ class _Operands:
     """The forward call's x and w and the gradient of its result, in one layout, and its geometry as ATen takes it."""
 
     def __init__(self, workload: Any, arrays: Arrays, layout: str) -> None:
-        self.problem, self.transposed = workload.ordinary, hasattr(workload, "output_padding")
+        self.problem, self.transposed = workload.ordinary, isinstance(workload, Transposed)
         self.wanted = next((name for name in ("x", "w") if name not in arrays), None)
         named = {self.wanted or "out": arrays["out"], **arrays}  # of the array that is wanted, only the form is read
         self.x, self.w, self.dy = (_laid_out(shared(named.get(name)), layout) for name in ("x", "w", "dy"))
@@ -79,10 +80,9 @@ def _laid_out(tensor: Any, layout: str) -> Any:
 
 def _contender(workload: Any, arrays: Arrays, layout: str, library: str) -> Contender | None:
     """Any epilogue is let off."""
-    on_gpu = workload.device.kind == "gpu"
-    if on_gpu != (library == "cudnn"):
+    if (workload.device.kind == "gpu") != (library == "cudnn"):
         return None
-    (cudnn.configure if on_gpu else prepare_cpu)()
+    prepare(workload.device)
     operands = _Operands(workload, arrays, layout)
     if library == "onednn":
         operands.insist_on_onednn()
@@ -102,8 +102,7 @@ def _configuration(library: str, layout: str) -> Configuration:
 
 def _summed(workload: Any, arrays: Arrays) -> Contender:
     """As ATen finds the gradient of a bias, for every backend but oneDNN."""
-    if workload.device.kind == "cpu":
-        prepare_cpu()
+    prepare(workload.device)
     dy = shared(arrays["dy"])
     return Contender("sum", functools.partial(dy.sum, (0, *range(2, dy.ndim))), solves=replace(workload, blend=None))
 

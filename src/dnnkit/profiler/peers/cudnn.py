@@ -2,9 +2,8 @@
 
 import torch
 
-from dnnkit.core import settings
 from dnnkit.core.errors import Unsupported
-from dnnkit.profiler.peers.pytorch import CONVOLUTIONS, geometry, padded, unambiguous
+from dnnkit.profiler.peers.pytorch import CONVOLUTIONS, geometry, padded, prepare, unambiguous
 from dnnkit.profiler.primitives.conv import ConvWorkload
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
@@ -16,7 +15,7 @@ def fused(workload: ConvWorkload, arrays: Arrays) -> Contender:
     problem, epilogue = workload.problem, workload.problem.epilogue
     if (epilogue.activation.name, epilogue.alpha, epilogue.beta) != ("relu", 1, 0):
         raise Unsupported("fuses only ReLU, without a blend")
-    configure()
+    prepare(workload.device)
     (x, w), rest = _factors(workload, arrays), (arrays.get("bias"), *geometry(problem))
     if workload.residual:
         return Contender("fused", padded(problem, torch.cudnn_convolution_add_relu, x, w, arrays["residual"], 1, *rest))
@@ -25,7 +24,7 @@ def fused(workload: ConvWorkload, arrays: Arrays) -> Contender:
 
 def bare(workload: ConvWorkload, arrays: Arrays) -> Contender:
     """The epilogue is let off, as if cuDNN could fuse any at no cost: its fused call is often the slower one."""
-    configure()
+    prepare(workload.device)
     problem = workload.problem
     call = padded(problem, CONVOLUTIONS[len(problem.axes)], *_factors(workload, arrays), None, *geometry(problem))
     return Contender("bare", call, solves=workload.bare)
@@ -36,8 +35,3 @@ CONFIGURATIONS = {"conv": (fused, bare)}
 
 def _factors(workload: ConvWorkload, arrays: Arrays) -> list[torch.Tensor]:
     return [unambiguous(arrays[name], workload.layout) for name in ("x", "w")]
-
-
-def configure() -> None:
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = settings.current().tf32

@@ -10,8 +10,12 @@ from torch.nn import functional
 from dnnkit.core.activation import Activation
 from dnnkit.core.errors import Unsupported
 from dnnkit.dispatch.verify import Verdict
+from dnnkit.ops.activation.problem import ActivationProblem
+from dnnkit.ops.dropout.problem import DropoutProblem
 from dnnkit.ops.lrn.problem import LrnProblem
-from dnnkit.profiler.peers.pytorch import prepare_cpu, shared
+from dnnkit.ops.pool.problem import PoolProblem
+from dnnkit.ops.softmax.problem import SoftmaxProblem
+from dnnkit.profiler.peers.pytorch import prepare, shared
 from dnnkit.profiler.primitives.recipes import RecipeWorkload
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
@@ -27,15 +31,14 @@ class Form(NamedTuple):
     differentiated: bool = False  # whether it is instead the forward pass, on the last input, for autograd to reverse
 
 
-def contender(workload: RecipeWorkload, arrays: Arrays, variant: str, prepare: Callable[..., Function]) -> Contender:
-    """`prepare` turns the function into the one to call."""
+def contender(workload: RecipeWorkload, arrays: Arrays, variant: str, wrap: Callable[..., Function]) -> Contender:
+    """`wrap` turns the function into the one to call."""
     if workload.blends or not workload.options.get("propagate_nan", True):
         raise Unsupported("is raced only without --blend and --no-propagate-nan")
-    if workload.device.kind == "cpu":
-        prepare_cpu()
+    prepare(workload.device)
     tensors = {name: shared(array) for name, array in arrays.items() if name != "out"}
-    form = _FORMS[type(workload.problem).__name__](workload, tensors)
-    function, inputs = prepare(form.function), list(tensors.values())
+    form = _FORMS[type(workload.problem)](workload, tensors)
+    function, inputs = wrap(form.function), list(tensors.values())
     if form.differentiated:
         y = function(x := inputs[-1].detach().requires_grad_())
         return Contender(variant, lambda: torch.autograd.grad(y, x, inputs[0], retain_graph=True)[0], own_rounding=True)
@@ -184,10 +187,10 @@ def _judge_dropout(workload: RecipeWorkload, x: Any, returned: Any) -> Verdict:
     return Verdict(error, None if error <= max(workload.dtype.tolerance, 1e-6) else "it does not follow its own mask")
 
 
-_FORMS: dict[str, Callable[[RecipeWorkload, Arrays], Form]] = {
-    "PoolProblem": _pool,
-    "SoftmaxProblem": _softmax,
-    "ActivationProblem": _activation,
-    "LrnProblem": _lrn,
-    "DropoutProblem": _dropout,
+_FORMS: dict[type, Callable[[RecipeWorkload, Arrays], Form]] = {
+    PoolProblem: _pool,
+    SoftmaxProblem: _softmax,
+    ActivationProblem: _activation,
+    LrnProblem: _lrn,
+    DropoutProblem: _dropout,
 }

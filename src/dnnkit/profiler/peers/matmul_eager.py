@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from dnnkit.core import settings
-from dnnkit.profiler.peers.pytorch import prepare_cpu, shared
+from dnnkit.profiler.peers.pytorch import prepare, shared
 from dnnkit.profiler.primitives.matmul import MatmulWorkload
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
@@ -28,7 +27,7 @@ def transposed(workload: MatmulWorkload, arrays: Arrays) -> Contender | None:
 def onednn_packed(workload: MatmulWorkload, arrays: Arrays) -> Contender | None:
     if not workload.pack or workload.device.kind != "cpu" or (len(workload.input), len(workload.weight)) != (2, 2):
         return None
-    prepare_cpu()
+    prepare(workload.device)
     packed = torch.ops.mkldnn._reorder_linear_weight(shared(arrays["b"]).T.contiguous(), workload.input[0])
     call = functools.partial(
         torch.ops.mkldnn._linear_pointwise.default, shared(arrays["a"]), packed, None, "none", [], ""
@@ -37,10 +36,7 @@ def onednn_packed(workload: MatmulWorkload, arrays: Arrays) -> Contender | None:
 
 
 def _product(variant: str, workload: MatmulWorkload, arrays: Arrays, b: Any) -> Contender:
-    if workload.device.kind == "cpu":
-        prepare_cpu()
-    else:
-        torch.backends.cuda.matmul.allow_tf32 = settings.current().tf32
+    prepare(workload.device)
     call = functools.partial(torch.matmul, shared(arrays["a"]), b, out=shared(arrays["out"]))
     return Contender(variant, call, writes_out=True, solves=workload.bare, own_rounding=True)
 

@@ -12,7 +12,7 @@ from dnnkit.core.errors import Unsupported
 from dnnkit.core.geometry import Axis
 from dnnkit.ops.conv.problem import ConvProblem
 from dnnkit.profiler.benches import Call
-from dnnkit.profiler.peers.pytorch import CONVOLUTIONS, geometry, padded, prepare_cpu, shared, unambiguous
+from dnnkit.profiler.peers.pytorch import CONVOLUTIONS, geometry, padded, prepare, shared, unambiguous
 from dnnkit.profiler.primitives.conv import ConvWorkload
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
@@ -22,7 +22,7 @@ USUAL_TAPS = 7 * 7
 
 
 def fused(workload: ConvWorkload, arrays: Arrays) -> Contender:
-    problem, (x, w, bias, residual) = _prepare(workload, arrays)
+    problem, (x, w, bias, residual) = _prepared(workload, arrays)
     activation, is_signal = problem.epilogue.activation, len(problem.axes) == 1
     if is_signal:  # these operators take only images and volumes
         problem = replace(problem, axes=(Axis(), *problem.axes))
@@ -48,7 +48,7 @@ def fused(workload: ConvWorkload, arrays: Arrays) -> Contender:
 
 def eager(workload: ConvWorkload, arrays: Arrays) -> Contender:
     """It covers what oneDNN lacks, and PyTorch's other CPU kernels win on some small layers."""
-    problem, (x, w, bias, residual) = _prepare(workload, arrays)
+    problem, (x, w, bias, residual) = _prepared(workload, arrays)
     call = padded(problem, CONVOLUTIONS[len(problem.axes)], x, w, bias, *geometry(problem))
     if residual is not None:
         call = _then(call, lambda y: y.add_(residual))
@@ -66,10 +66,10 @@ def contiguous(workload: ConvWorkload, arrays: Arrays) -> Contender | None:
 CONFIGURATIONS = {"conv": (fused, eager, contiguous)}
 
 
-def _prepare(workload: ConvWorkload, arrays: Arrays) -> tuple[ConvProblem, list[Any]]:
+def _prepared(workload: ConvWorkload, arrays: Arrays) -> tuple[ConvProblem, list[Any]]:
     if (workload.problem.epilogue.alpha, workload.problem.epilogue.beta) != (1, 0):
         raise Unsupported("has no blend")
-    prepare_cpu()
+    prepare(workload.device)
     return workload.problem, [
         unambiguous(shared(arrays.get(name)), workload.layout) for name in ("x", "w", "bias", "residual")
     ]

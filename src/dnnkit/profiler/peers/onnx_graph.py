@@ -1,4 +1,4 @@
-"""A workload as an ONNX model, for the peers that run graphs. The weights are constants, which they pack ahead."""
+"""Building a small ONNX model on a trial's arrays."""
 
 from typing import Any
 
@@ -7,12 +7,8 @@ from onnx import helper, numpy_helper
 
 from dnnkit.core.activation import Activation
 from dnnkit.core.errors import Unsupported
-from dnnkit.core.spec import channels_last_order
-from dnnkit.profiler.primitives.conv import ConvWorkload
-from dnnkit.profiler.workload import Arrays
 
 OPSET, IR_VERSION = 20, 9
-PAD_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 PLAIN_ACTIVATIONS = {
     "relu": "Relu",
     "sigmoid": "Sigmoid",
@@ -33,7 +29,7 @@ class Graph:
     The runtimes fold those into their channels-last kernels, or into the reordering that they would do anyway.
     """
 
-    def __init__(self, order: tuple[int, ...] | None) -> None:
+    def __init__(self, order: tuple[int, ...] | None = None) -> None:
         """Without an `order`, every array is in C order."""
         self.inputs: dict[str, np.ndarray] = {}  # views in C order, to be bound without a copy
         self.outputs: dict[str, np.ndarray] = {}
@@ -76,36 +72,6 @@ class Graph:
 
 def element_type(array: np.ndarray) -> int:
     return helper.np_dtype_to_tensor_dtype(array.dtype)
-
-
-def conv_graph(workload: ConvWorkload, arrays: Arrays) -> Graph:
-    problem, axes, rank = workload.problem, workload.problem.axes, len(workload.input)
-    if (problem.epilogue.alpha, problem.epilogue.beta) != (1, 0):
-        raise Unsupported("has no blend")
-    graph = Graph(channels_last_order(rank) if workload.layout == "channels_last" else tuple(range(rank)))
-    value = graph.input("x", arrays["x"])
-
-    before, after = [axis.before for axis in axes], [axis.after for axis in axes]
-    if problem.padding_mode == "zeros" and all(axis.pads_evenly for axis in axes):
-        after = before
-    pads = before + after
-    if problem.padding_mode != "zeros" or min(pads) < 0:
-        every_axis = graph.constant(np.array([0, 0, *before, 0, 0, *after], np.int64))
-        value, pads = graph.node("Pad", value, every_axis, mode=PAD_MODES[problem.padding_mode]), [0] * len(pads)
-    value = graph.node(
-        "Conv",
-        value,
-        *(graph.constant(arrays[name]) for name in ("w", "bias") if name in arrays),
-        kernel_shape=[axis.window for axis in axes],
-        strides=[axis.stride for axis in axes],
-        dilations=[axis.dilation for axis in axes],
-        pads=pads,
-        group=problem.groups,
-    )
-    if workload.residual:
-        value = graph.node("Add", value, graph.input("residual", arrays["residual"]))
-    graph.output(activated(graph, value, problem.epilogue.activation, arrays["x"].dtype), arrays["out"])
-    return graph
 
 
 def activated(graph: Graph, value: str, activation: Activation, dtype: np.dtype[Any]) -> str:

@@ -1,4 +1,4 @@
-"""The forward pass of a pooling, softmax, activation or LRN as an ONNX model, and the graph of any workload."""
+"""The forward pass of a pooling, softmax, activation or LRN as an ONNX model."""
 
 from typing import Any
 
@@ -7,14 +7,12 @@ from dnnkit.ops.activation.problem import ActivationProblem
 from dnnkit.ops.lrn.problem import LrnProblem
 from dnnkit.ops.pool.problem import PoolProblem
 from dnnkit.ops.softmax.problem import SoftmaxProblem
-from dnnkit.profiler.peers.onnx_graph import Graph, activated, conv_graph
+from dnnkit.profiler.peers.onnx_graph import Graph, activated
 from dnnkit.profiler.primitives.recipes import RecipeWorkload
 from dnnkit.profiler.workload import Arrays
 
 
-def graph_of(workload: Any, arrays: Arrays) -> Graph:
-    if not isinstance(workload, RecipeWorkload):
-        return conv_graph(workload, arrays)
+def layer_graph(workload: RecipeWorkload, arrays: Arrays) -> Graph:
     problem = workload.problem
     if workload.blends or getattr(problem, "results", None):
         raise Unsupported("is raced only without a blend or indices")
@@ -27,11 +25,10 @@ def graph_of(workload: Any, arrays: Arrays) -> Graph:
     # These know no channels, so they get the memory as it lies.
     x, out = (arrays[name].transpose(order) for name in ("x", "out"))
     if isinstance(problem, ActivationProblem):
-        graph = Graph(tuple(range(x.ndim)))
+        graph = Graph()
         graph.output(activated(graph, graph.input("x", x), problem.activation, x.dtype), out)
         return graph
-    shape = _rows(problem)
-    graph = Graph(tuple(range(len(shape))))
+    graph, shape = Graph(), _rows(problem)
     result = graph.node("LogSoftmax" if problem.log else "Softmax", graph.input("x", x.reshape(shape)), axis=1)
     graph.output(result, out.reshape(shape))
     return graph

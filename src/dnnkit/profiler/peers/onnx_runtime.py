@@ -2,14 +2,12 @@
 
 import functools
 import os
-from collections.abc import Callable
 from typing import Any
 
 from dnnkit.backends.cpu import threads
 from dnnkit.profiler.peers import ONNX_OPERATORS
-from dnnkit.profiler.peers.onnx_graph import Graph, element_type
-from dnnkit.profiler.peers.onnx_layers import graph_of
-from dnnkit.profiler.peers.onnx_sequences import matmul_graph, rnn_graph
+from dnnkit.profiler.peers.onnx_graph import element_type
+from dnnkit.profiler.peers.onnx_workloads import graph_of
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays, Workload
 
@@ -19,8 +17,6 @@ import onnxruntime
 
 VERSION = onnxruntime.__version__
 FATAL_ONLY = 4
-
-_GRAPHS: dict[str, Callable[..., Graph]] = {"matmul": matmul_graph, "rnn": rnn_graph}
 
 
 def session_of(model: bytes | str, **entries: str) -> Any:
@@ -34,7 +30,7 @@ def session_of(model: bytes | str, **entries: str) -> Any:
 
 def optimized(workload: Workload, arrays: Arrays) -> Contender:
     """Every graph optimization, and inputs and outputs bound ahead, so that a call copies and allocates nothing."""
-    graph = _GRAPHS.get(workload.primitive_name, graph_of)(workload, arrays)
+    graph = graph_of(workload, arrays)
     session = session_of(graph.serialized())
     binding = session.io_binding()
     for bind, named in ((binding.bind_input, graph.inputs), (binding.bind_output, graph.outputs)):
@@ -43,4 +39,4 @@ def optimized(workload: Workload, arrays: Arrays) -> Contender:
     return Contender("optimized", functools.partial(session.run_with_iobinding, binding), writes_out=True)
 
 
-CONFIGURATIONS = dict.fromkeys((*ONNX_OPERATORS, *_GRAPHS), (optimized,))
+CONFIGURATIONS = dict.fromkeys((*ONNX_OPERATORS, "matmul", "rnn"), (optimized,))

@@ -3,7 +3,7 @@
 from dnnkit.core.errors import Unsupported
 from dnnkit.profiler.benches import Call
 from dnnkit.profiler.peers import ONNX_OPERATORS, openvino_requests
-from dnnkit.profiler.peers.onnx_layers import graph_of
+from dnnkit.profiler.peers.onnx_workloads import graph_of
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays, Workload
 

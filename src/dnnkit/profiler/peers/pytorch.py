@@ -11,6 +11,8 @@ import torch
 from torch.nn import functional
 
 from dnnkit.backends.cpu import threads
+from dnnkit.core import settings
+from dnnkit.core.spec import Device
 from dnnkit.ops.conv.problem import ConvProblem
 
 CONVOLUTIONS = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
@@ -39,9 +41,14 @@ def pads_itself(problem: ConvProblem) -> bool:
     return problem.padding_mode == "zeros" and all(axis.pads_evenly for axis in problem.axes)
 
 
-def prepare_cpu() -> None:
-    torch.set_num_threads(threads.count())
-    _keep_freed_memory()
+def prepare(device: Device) -> None:
+    """Hold PyTorch to dnnkit's settings, and let it be at its best within them."""
+    if device.kind == "cpu":
+        torch.set_num_threads(threads.count())
+        _keep_freed_memory()
+    else:
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = settings.current().tf32
 
 
 def _keep_freed_memory() -> None:

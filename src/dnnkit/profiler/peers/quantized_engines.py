@@ -14,7 +14,7 @@ from dnnkit.core.errors import Unsupported
 from dnnkit.core.geometry import Axis
 from dnnkit.ops.quantized.problem import QuantizedProblem
 from dnnkit.profiler.benches import Call
-from dnnkit.profiler.peers.pytorch import geometry, padded, prepare_cpu, shared
+from dnnkit.profiler.peers.pytorch import geometry, padded, prepare, shared
 from dnnkit.profiler.primitives.codes import RequantizedProduct
 from dnnkit.profiler.primitives.quantized import IntegerConvWorkload, QuantizedConvWorkload
 from dnnkit.profiler.primitives.quantized_matmul import QuantizedMatmulWorkload
@@ -44,7 +44,7 @@ def contender(variant: str, call: Call, asked: Asked, codes: Callable[[Any], Any
 
 def conv_operands(workload: QuantizedConvWorkload, arrays: Arrays) -> tuple[QuantizedProblem, Any, Any, Any]:
     """The problem, x, w and the real bias. A signal becomes an image of one row."""
-    prepare_cpu()
+    prepare(workload.device)
     problem, x, w = workload.problem, shared(arrays["x"]), shared(arrays["w"]).contiguous()
     if len(problem.axes) == 1:
         problem, x, w = replace(problem, axes=(Axis(), *problem.axes)), x.unsqueeze(2), w.unsqueeze(2)
@@ -55,7 +55,7 @@ def linear_operands(workload: QuantizedMatmulWorkload, arrays: Arrays) -> tuple[
     """x, w with a row for each output, and the real bias."""
     if len(workload.weight) != 2:
         raise Unsupported("takes only one matrix for b")
-    prepare_cpu()
+    prepare(workload.device)
     x = torch.atleast_2d(shared(arrays["a"]))
     return x, shared(arrays["b"]).T.contiguous(), shared(workload.real_bias(arrays))
 

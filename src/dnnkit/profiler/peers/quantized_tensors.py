@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from dnnkit.profiler.peers.pytorch import prepare_cpu, shared
+from dnnkit.profiler.peers.pytorch import prepare, shared
 from dnnkit.profiler.primitives.quantize import Conversion, DequantizeWorkload, QuantizeWorkload
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
@@ -15,7 +15,7 @@ VERSION = str(torch.__version__)
 
 
 def quantize(workload: QuantizeWorkload, arrays: Arrays) -> Contender:
-    prepare_cpu()
+    prepare(workload.device)
     function: Any = torch.quantize_per_tensor if workload.axis is None else torch.quantize_per_channel
     dtype = {"uint8": torch.quint8, "int8": torch.qint8, "int32": torch.qint32}[workload.dtype.name]
     call = functools.partial(function, shared(arrays["x"]), *_encoding(workload), dtype)
@@ -25,7 +25,7 @@ def quantize(workload: QuantizeWorkload, arrays: Arrays) -> Contender:
 
 
 def dequantize(workload: DequantizeWorkload, arrays: Arrays) -> Contender:
-    prepare_cpu()
+    prepare(workload.device)
     per_tensor = workload.axis is None
     wrap: Any = torch._make_per_tensor_quantized_tensor if per_tensor else torch._make_per_channel_quantized_tensor
     with warnings.catch_warnings(action="ignore"):

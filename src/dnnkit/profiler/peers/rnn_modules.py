@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
-from dnnkit.core import settings
 from dnnkit.core.errors import Unsupported
-from dnnkit.profiler.peers.pytorch import prepare_cpu, shared
+from dnnkit.profiler.peers.pytorch import prepare, shared
 from dnnkit.profiler.primitives.rnn import RnnBackwardWorkload, RnnWorkload
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
@@ -45,10 +44,7 @@ def _module(workload: RnnWorkload, arrays: Arrays) -> Any:
     problem = workload.network
     if problem.skip_input or workload.peepholes or not problem.linear_before_reset or problem.drops:
         raise Unsupported("has no skip input, peepholes or --reset-first, and draws other dropout masks")
-    if workload.device.kind == "cpu":
-        prepare_cpu()
-    else:
-        torch.backends.cudnn.allow_tf32 = settings.current().tf32
+    prepare(workload.device)
     plain = functools.partial(torch.nn.RNN, nonlinearity=workload.cell)
     module = {"lstm": torch.nn.LSTM, "gru": torch.nn.GRU}.get(workload.cell, plain)(
         *(workload.input[2], workload.hidden, workload.layers),

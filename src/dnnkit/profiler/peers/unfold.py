@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from dnnkit.core.errors import Unsupported
 from dnnkit.core.geometry import Axis
-from dnnkit.profiler.peers.pytorch import prepare_cpu, shared
+from dnnkit.profiler.peers.pytorch import prepare, shared
 from dnnkit.profiler.primitives.im2col import Col2imWorkload, Im2colWorkload, PatchWorkload
 from dnnkit.profiler.trial import Contender
 from dnnkit.profiler.workload import Arrays
@@ -21,7 +21,8 @@ def stand_in(workload: PatchWorkload) -> PatchWorkload:
 
 
 def unfold(workload: Im2colWorkload, arrays: Arrays) -> Contender:
-    axes, x = _prepare(workload), shared(arrays["x"])
+    prepare(workload.device)
+    axes, x = _axes(workload), shared(arrays["x"])
     image = x if x.ndim == 4 else x.unsqueeze(2)
     if _pads_itself(axes) and not workload.pad_value:
         padding = [axis.before for axis in axes]
@@ -33,7 +34,8 @@ def unfold(workload: Im2colWorkload, arrays: Arrays) -> Contender:
 
 
 def fold(workload: Col2imWorkload, arrays: Arrays) -> Contender:
-    axes = _prepare(workload)
+    prepare(workload.device)
+    axes = _axes(workload)
     if not _pads_itself(axes):
         raise Unsupported("has only equal padding")
     sizes, padding = [axis.size for axis in axes], [axis.before for axis in axes]
@@ -44,12 +46,10 @@ def fold(workload: Col2imWorkload, arrays: Arrays) -> Contender:
 CONFIGURATIONS = {"im2col": (unfold,), "col2im": (fold,)}
 
 
-def _prepare(workload: PatchWorkload) -> tuple[Axis, ...]:
+def _axes(workload: PatchWorkload) -> tuple[Axis, ...]:
     """Height and width."""
     if len(workload.patches.axes) == 3:
         raise Unsupported("has no volumes")
-    if workload.device.kind == "cpu":
-        prepare_cpu()
     return workload.patches.volume[1:]
 
 

@@ -1,1 +1,1 @@
-"""One Workload for each primitive."""
+"""The Workloads: one for each primitive that has no recipe, and one for all that have."""

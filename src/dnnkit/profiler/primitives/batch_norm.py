@@ -69,10 +69,6 @@ class BatchNormWorkload(Workload):
     def _has_shift(self) -> bool:
         return self.affine if self.shift is None else self.shift
 
-    @property
-    def sketch(self) -> str:
-        return "x".join(map(str, self.input))
-
     def draw(self, random: np.random.Generator) -> dict[str, np.ndarray]:
         values = {name: data.typical(spec, random) for name, spec in self._inputs.items()}
         for name in values.keys() & {"scale", "variance", "running_variance"}:
@@ -108,9 +104,8 @@ class BatchNormWorkload(Workload):
     @property
     def _inputs(self) -> dict[str, ArraySpec]:
         per_channel = ("scale",) * self.affine + ("shift",) * self._has_shift + ("mean", "variance") * self.given
-        return dict.fromkeys(["x", *["residual"] * self.residual], self._x) | dict.fromkeys(
-            per_channel, self._per_channel
-        )
+        images = ("x",) + ("residual",) * self.residual
+        return dict.fromkeys(images, self._x) | dict.fromkeys(per_channel, self._per_channel)
 
     @cached_property
     def _sample(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -190,9 +185,8 @@ class BackwardWorkload(BatchNormWorkload):
 
     @property
     def _inputs(self) -> dict[str, ArraySpec]:
-        return {
-            "dy": data.laid_out(self.input, self.layout, self.dy_dtype or self.dtype, self.device)
-        } | super()._inputs
+        dy = data.laid_out(self.input, self.layout, self.dy_dtype or self.dtype, self.device)
+        return {"dy": dy} | super()._inputs
 
     def arguments(self, arrays: Arrays) -> dict[str, Any]:
         forward = {name: array for name, array in arrays.items() if name not in ("dy", "out")}

@@ -13,7 +13,7 @@ from dnnkit.core.spec import CPU, ArraySpec, Device
 from dnnkit.dispatch import data
 from dnnkit.ops.conv.api import CONV
 from dnnkit.ops.conv.problem import ConvProblem
-from dnnkit.profiler.workload import Workload
+from dnnkit.profiler.workload import Workload, sketched
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class ConvShape(Workload):
 
     @property
     def sketch(self) -> str:
-        return f"{self.input[1]}>{self.weight[0]} @{'x'.join(map(str, self.input[2:]))}"
+        return f"{self.input[1]}>{self.weight[0]} @{sketched(self.input[2:])}"
 
     @property
     def matrix_sizes(self) -> tuple[int, int, int]:

@@ -82,10 +82,6 @@ class BiasGradientWorkload(Workload):
         dy = data.laid_out(self.input, self.layout, self.dtype, self.device)
         return BiasGradientProblem.parse(dy=dy, out=BiasGradientProblem.parse(dy=dy).out, blend=self.blend)
 
-    @property
-    def sketch(self) -> str:
-        return "x".join(map(str, self.input))
-
     def draw(self, random: np.random.Generator) -> dict[str, np.ndarray]:
         dy, out = self.problem.dy, self.problem.out
         old = {"out": data.normal(out, random, (dy.size / max(out.size, 1)) ** 0.5)}

@@ -10,6 +10,7 @@ from dnnkit.ops.conv import transposed_api
 from dnnkit.ops.conv.transposed_problems import TransposedProblem
 from dnnkit.profiler.primitives.conv import RealConvolution
 from dnnkit.profiler.primitives.conv_gradients import DataGradientWorkload, WeightGradientWorkload
+from dnnkit.profiler.workload import sketched
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Transposed(RealConvolution):
 
     @property
     def sketch(self) -> str:
-        return f"{self.input[1]}>{self.ordinary.in_channels} @{'x'.join(map(str, self.input[2:]))}"
+        return f"{self.input[1]}>{self.ordinary.in_channels} @{sketched(self.input[2:])}"
 
 
 @dataclass(frozen=True)

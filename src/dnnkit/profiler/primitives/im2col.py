@@ -15,7 +15,7 @@ from dnnkit.core.spec import CPU, ArraySpec, Device
 from dnnkit.dispatch import data
 from dnnkit.ops.im2col.api import COL2IM, IM2COL
 from dnnkit.ops.im2col.problem import Col2imProblem, Im2colProblem, Patches
-from dnnkit.profiler.workload import Workload
+from dnnkit.profiler.workload import Workload, sketched
 
 LAYOUTS = (*data.LAYOUTS, "group_first")
 
@@ -43,7 +43,7 @@ class PatchWorkload(Workload):
 
     @property
     def sketch(self) -> str:
-        return f"{self.input[1]} @{'x'.join(map(str, self.input[2:]))}"
+        return f"{self.input[1]} @{sketched(self.input[2:])}"
 
     @property
     def as_pytorch(self) -> Self:

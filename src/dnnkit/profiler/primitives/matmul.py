@@ -13,7 +13,7 @@ from dnnkit.core.spec import CPU, ArraySpec, Device
 from dnnkit.dispatch import data
 from dnnkit.ops.matmul.api import MATMUL
 from dnnkit.ops.matmul.problem import MatmulProblem
-from dnnkit.profiler.workload import Workload
+from dnnkit.profiler.workload import Workload, sketched
 
 IDENTITY = Activation("identity")
 
@@ -42,7 +42,7 @@ class MatmulWorkload(Workload):
 
     @property
     def sketch(self) -> str:
-        return " @ ".join("x".join(map(str, shape)) for shape in (self.input, self.weight))
+        return sketched(self.input, self.weight)
 
     @property
     def bare(self) -> Self:

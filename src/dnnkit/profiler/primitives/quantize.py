@@ -47,10 +47,6 @@ class Conversion(Workload):
         return {"scale": scale, "zero_point": zero_point}
 
     @property
-    def sketch(self) -> str:
-        return "x".join(map(str, self.input))
-
-    @property
     def _source(self) -> str:
         return self.primitive.arrays[0]
 

@@ -1,7 +1,7 @@
 """Integer and requantized convolution as workloads."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,7 +11,6 @@ from dnnkit.ops.quantized.api import INTEGER_CONV, QUANTIZED_CONV
 from dnnkit.ops.quantized.problem import QuantizedProblem
 from dnnkit.profiler.primitives.codes import IntegerProduct, RequantizedProduct
 from dnnkit.profiler.primitives.conv import ConvShape, ConvWorkload
-from dnnkit.profiler.workload import Workload
 
 
 @dataclass(frozen=True)
@@ -30,11 +29,11 @@ class IntegerConvWorkload(IntegerProduct, ConvShape):
     @property
     def requantized(self) -> "QuantizedConvWorkload":
         """The nearest that the peers offer: exact sums, stored as codes."""
-        return replace(QuantizedConvWorkload(**_fields(self, type(self))), accumulate="int32")
+        return QuantizedConvWorkload.like(self, accumulate="int32")
 
     @property
     def in_float16(self) -> ConvWorkload:
-        return ConvWorkload(**_fields(self, ConvShape), dtype=FLOAT16)
+        return ConvWorkload.like(self, dtype=FLOAT16)
 
     def _epilogue_specs(self, shape: tuple[int, ...]) -> dict[str, ArraySpec | None]:
         return {}
@@ -55,15 +54,10 @@ class QuantizedConvWorkload(RequantizedProduct, IntegerConvWorkload):
 
     @property
     def in_float16(self) -> ConvWorkload:
-        plain = super().in_float16
-        return replace(plain, bias=bool(self.bias), residual=bool(self.residual), activation=self.activation)
+        return ConvWorkload.like(self, dtype=FLOAT16, bias=bool(self.bias), residual=bool(self.residual))
 
     def _epilogue_specs(self, shape: tuple[int, ...]) -> dict[str, ArraySpec | None]:
         return {
             "bias": self._spec(self.weight[:1], self.bias) if self.bias else None,
             "residual": self._spec(shape, self.residual) if self.residual else None,
         }
-
-
-def _fields(workload: Workload, kind: Any) -> dict[str, Any]:
-    return {field.name: getattr(workload, field.name) for field in fields(kind)}

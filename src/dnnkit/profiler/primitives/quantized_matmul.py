@@ -11,6 +11,7 @@ from dnnkit.dispatch import data
 from dnnkit.ops.quantized.matmul import QUANTIZED_MATMUL
 from dnnkit.ops.quantized.matmul_problem import QuantizedMatmulProblem
 from dnnkit.profiler.primitives.codes import RequantizedProduct
+from dnnkit.profiler.workload import sketched
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class QuantizedMatmulWorkload(RequantizedProduct):
 
     @property
     def sketch(self) -> str:
-        return " @ ".join("x".join(map(str, shape)) for shape in (self.input, self.weight))
+        return sketched(self.input, self.weight)
 
     @property
     def requantized(self) -> Self:

@@ -77,10 +77,6 @@ class RecipeWorkload(Workload):
         return changed((name, value, usual[name]) for name, value in self.settings if name in usual)
 
     @property
-    def sketch(self) -> str:
-        return "x".join(map(str, self.input))
-
-    @property
     def blends(self) -> bool:
         return tuple(self._arguments.get("blend") or (1, 0)) != (1, 0)
 

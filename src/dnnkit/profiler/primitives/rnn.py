@@ -17,7 +17,7 @@ from dnnkit.ops.rnn import arguments, sampling
 from dnnkit.ops.rnn.api import BACKWARD, RNN, rnn
 from dnnkit.ops.rnn.parsing import weight_keys
 from dnnkit.ops.rnn.problem import GATES, RnnProblem
-from dnnkit.profiler.workload import Arrays, Workload
+from dnnkit.profiler.workload import Arrays, Workload, sketched
 
 DROPOUT = 0.25  # of a network that drops
 MOST_LAYERS = 1024
@@ -95,13 +95,12 @@ class RnnWorkload(Workload):
     @property
     def flags(self) -> list[str]:
         self.network.parameters(**self._numbers)
-        return changed([("dropout", self.dropout, DROPOUT), ("batches", listed(self.batches), "")]) + switched(
-            [("pack", self.pack, not self.training)]
-        )
+        numbers = changed([("dropout", self.dropout, DROPOUT), ("batches", listed(self.batches), "")])
+        return numbers + switched([("pack", self.pack, not self.training)])
 
     @property
     def sketch(self) -> str:
-        return f"{'x'.join(map(str, self.input))} to {self.hidden}" + f" x{len(self.passes)}" * (len(self.passes) > 1)
+        return f"{sketched(self.input)} to {self.hidden}" + f" x{len(self.passes)}" * (len(self.passes) > 1)
 
     def weights(self, arrays: Arrays) -> list[list[Any]]:
         """The five of each pass."""

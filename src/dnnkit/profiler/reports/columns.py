@@ -13,12 +13,3 @@ def figures(heading: str, spell: Callable[[float], str], values: Iterable[float 
 
 def microseconds(heading: str, seconds: Iterable[float | None]) -> Column:
     return figures(heading, lambda value: f"{value * 1e6:,.{0 if value >= 1e-2 else 1}f}", seconds)
-
-
-def size(count: float) -> str:
-    power = min(max(int(count).bit_length() - 1, 0) // 10, 3)
-    return f"{count / 1024**power:.{int(power > 1)}f} {('B', 'KB', 'MB', 'GB')[power]}"
-
-
-def rate(value: float) -> str:
-    return f"{value:,.{0 if value >= 10 else 1}f}"

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from dnnkit.profiler.reports.columns import STATUS_STYLES, rate
+from dnnkit.profiler.reports.columns import STATUS_STYLES
+from dnnkit.profiler.reports.spelling import rate
 from dnnkit.profiler.reports.tables import TableReport
 from dnnkit.profiler.reports.terminal import printable
 from dnnkit.profiler.rows import Row

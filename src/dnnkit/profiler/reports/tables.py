@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
-from dnnkit.profiler.reports.columns import STATUS_STYLES, figures, microseconds, rate, size
+from dnnkit.profiler.reports.columns import STATUS_STYLES, figures, microseconds
+from dnnkit.profiler.reports.spelling import error, rate, size, span
 from dnnkit.profiler.reports.terminal import Column, Terminal
 from dnnkit.profiler.rows import WHOLE_MODEL, Row, peer_seconds
-from dnnkit.profiler.summary import STEADY, TIE, summarise
+from dnnkit.profiler.summary import STEADY, TIE, summarise, verdict
+
+VERDICT_STYLES = {"win": "green", "loss": "red", "tie": ""}
 
 
 class TableReport:
@@ -34,7 +37,7 @@ class TableReport:
             self._print_summary()
         for row in self._models:
             self._terminal.line()
-            self._terminal.line(whole_model(row), STATUS_STYLES.get(row.status, "bold"))
+            self._terminal.line(_whole_model(row), STATUS_STYLES.get(row.status, "bold"))
         self._print_faults([*self._rows, *self._models])
 
     @property
@@ -48,8 +51,10 @@ class TableReport:
             if row.peak_gflops:
                 peaks.setdefault((row.compute_dtype, row.unit), []).append(row.peak_gflops)
         if bandwidths := [row.peak_gbytes_per_second for row in self._rows if row.peak_gbytes_per_second]:
-            rates = [f"{dtype} " * (len(peaks) > 1) + f"{_range(each)} {unit}" for (dtype, unit), each in peaks.items()]
-            self._terminal.line(f"measured ceilings: {', '.join([*rates, f'copy {_range(bandwidths)} GB/s'])}")
+            rates = [
+                f"{dtype} " * (len(peaks) > 1) + f"{span(each, rate)} {unit}" for (dtype, unit), each in peaks.items()
+            ]
+            self._terminal.line(f"measured ceilings: {', '.join([*rates, f'copy {span(bandwidths, rate)} GB/s'])}")
         if any(min(each) < STEADY * max(each) for each in peaks.values()):
             self._terminal.line("The peak varied from layer to layer: other work is sharing these cores.", "yellow")
 
@@ -79,7 +84,7 @@ class TableReport:
                 figures("GB/s", rate, (row.gbytes_per_second for row in rows)),
                 figures("roof" if any(units) else "of copy", "{:.0%}".format, (row.roofline for row in rows)),
                 figures("workspace", size, (row.workspace_bytes if has_rivals else None for row in rows), spare=1),
-                figures("error", _error, (row.error for row in rows), spare=1 if has_rivals else 3),
+                figures("error", error, (row.error for row in rows), spare=1 if has_rivals else 3),
             ],
             [STATUS_STYLES.get(row.status, "green" if has_rivals and row.best else "") for row in rows],
         )
@@ -103,7 +108,7 @@ class TableReport:
                 figures("over fbgemm", "{:.2f}x".format, (row.fbgemm_ratio for row in rows)),
                 Column("fastest peer", [_fastest_peer(row) for row in rows], numeric=False, spare=1),
             ],
-            [_ratio_style(row.ratio or 1) for row in rows],
+            [VERDICT_STYLES[verdict(row.ratio or 1)] for row in rows],
         )
 
     def _layer_columns(self, layers: Sequence[Sequence[Row]]) -> list[Column]:
@@ -175,24 +180,12 @@ class TableReport:
             self._terminal.line(fault, style)
 
 
-def whole_model(row: Row) -> str:
+def _whole_model(row: Row) -> str:
     ours = f"{row.seconds * 1e3:,.3f} ms" if row.seconds else row.status
     times = {peer.peer: peer_seconds(row, peer.peer) for peer in row.peers}
     theirs = "".join(f", {peer} {seconds * 1e3:,.3f} ms" for peer, seconds in times.items() if seconds)
     return f"The whole model: dnnkit {ours}{theirs}" + (f"; {row.ratio:.2f}x the fastest peer" if row.ratio else "")
 
 
-def _error(error: float) -> str:
-    return f"{error:.0e}" if error else "0"
-
-
-def _range(values: Sequence[float]) -> str:
-    return " to ".join(dict.fromkeys((rate(min(values)), rate(max(values)))))
-
-
 def _fastest_peer(row: Row) -> str:
     return next(f"{peer.peer} ({peer.variant})" for peer in row.peers if peer.seconds == row.peer_seconds)
-
-
-def _ratio_style(ratio: float) -> str:
-    return "green" if ratio > 1 + TIE else "red" if ratio < 1 - TIE else ""

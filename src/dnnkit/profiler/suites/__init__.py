@@ -1,4 +1,7 @@
-"""The built-in suites: each network's distinct layers, with the number of times that it runs them."""
+"""The suites of convolutions: each network's distinct layers, with the number of times that it runs them.
+
+Each of the other suites has a module here.
+"""
 
 import functools
 from collections.abc import Callable, Iterable

@@ -70,11 +70,8 @@ def _bottlenecks(
     for stage, depth in enumerate(depths):
         width, channels = first_width << stage, 256 << stage
         for index in range(depth):
-            block, stride = (
-                f"res{stage + 2}{chr(ord('a') + index) if index < 26 else f'_{index}'}",
-                2 if stage and not index else 1,
-            )
-            skipped = replace(features)
+            block = f"res{stage + 2}{chr(ord('a') + index) if index < 26 else f'_{index}'}"
+            stride, skipped = 2 if stage and not index else 1, replace(features)
             yield features.conv(f"{block}.reduce", width, 1)
             yield features.conv(f"{block}.{role}", width, 3, stride, groups or width)
             yield features.conv(f"{block}.expand", channels, 1)

@@ -10,7 +10,7 @@ from dnnkit.profiler.reports.page.bars import MOST_BARS, bar, layer_label
 from dnnkit.profiler.reports.page.markup import Markup, percent, section, tag
 from dnnkit.profiler.reports.page.results import Results
 from dnnkit.profiler.rows import Row, peer_seconds
-from dnnkit.profiler.summary import TIE, summarise
+from dnnkit.profiler.summary import TIE, summarise, verdict
 
 BINS_AN_OCTAVE = 6
 OCTAVES = 3  # either side of 1 in the histogram, whose end bins take all beyond
@@ -32,11 +32,6 @@ def ratios(results: Results) -> Markup | None:
         tag("ol.bars.diverging", _layers(results, raced)) if len(raced) > 1 else None,
         id="ratios",
     )
-
-
-def verdict(ratio: float) -> str:
-    """Its class."""
-    return "win" if ratio > 1 + TIE else "loss" if ratio < 1 - TIE else "tie"
 
 
 def _ratio(row: Row) -> float:

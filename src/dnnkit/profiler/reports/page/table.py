@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from dnnkit.profiler.reports import spelling
-from dnnkit.profiler.reports.columns import size
 from dnnkit.profiler.reports.page.markup import Content, Markup, facts, section, tag
-from dnnkit.profiler.reports.page.ratios import verdict
 from dnnkit.profiler.reports.page.results import Results, weighted_seconds
 from dnnkit.profiler.rows import PeerRow, Row
+from dnnkit.profiler.summary import verdict
 
 
 class Column(NamedTuple):
@@ -64,8 +63,8 @@ def _columns(results: Results) -> Iterator[Column]:
     yield Column("ratio", "The fastest peer's time over dnnkit's", lambda row: row.ratio, _ratio)
     if not results.timed:
         yield Column("operations", "By the plain method", lambda row: row.operations, "{:,}".format)
-        yield Column("bytes", "Inputs read and output written once", lambda row: row.bytes_moved, size)
-    yield Column("error", "Relative L2, against the reference", lambda row: row.error, _error)
+        yield Column("bytes", "Inputs read and output written once", lambda row: row.bytes_moved, spelling.size)
+    yield Column("error", "Relative L2, against the reference", lambda row: row.error, spelling.error)
 
 
 def _controls(results: Results) -> Markup:
@@ -108,7 +107,7 @@ def _details(row: Row) -> Iterator[tuple[str, Content]]:
     yield "original", tag("code", row.original) if row.original and row.original != row.problem else None
     yield "source", row.source
     yield "variant", row.variant
-    yield "workspace", size(row.workspace_bytes) if row.workspace_bytes else None
+    yield "workspace", spelling.size(row.workspace_bytes) if row.workspace_bytes else None
     yield "launch", spelling.duration(row.launch_seconds) if row.launch_seconds else None
     yield "phases", ", ".join(f"{phase} {spelling.duration(each)}" for phase, each in (row.breakdown or {}).items())
     for peer in row.peers:
@@ -122,7 +121,3 @@ def _peer_outcome(peer: PeerRow) -> str:
 
 def _ratio(ratio: float) -> Markup:
     return tag(f"span.{verdict(ratio)}", spelling.ratio(ratio))
-
-
-def _error(error: float) -> str:
-    return f"{error:.0e}" if error else "0"

@@ -1,32 +1,19 @@
-"""A recurrent network or a matrix product as an ONNX model. Constant weights are those that a runtime packs ahead."""
+"""A recurrent network as an ONNX model."""
 
 import numpy as np
 
 from dnnkit.core.errors import Unsupported
 from dnnkit.ops.rnn.convert import reorder_gates
-from dnnkit.profiler.peers.onnx_graph import Graph, activated
-from dnnkit.profiler.primitives.matmul import MatmulWorkload
+from dnnkit.profiler.peers.onnx_graph import Graph
 from dnnkit.profiler.primitives.rnn import RnnWorkload
 from dnnkit.profiler.workload import Arrays
-
-
-def matmul_graph(workload: MatmulWorkload, arrays: Arrays) -> Graph:
-    if workload.blend != (1, 0) or workload.transposed_input or (workload.transposed_weight and not workload.pack):
-        raise Unsupported("is raced only without a blend, on contiguous inputs")
-    graph = Graph(None)
-    b = graph.constant(arrays["b"]) if workload.pack else graph.input("b", arrays["b"])
-    value = graph.node("MatMul", graph.input("a", arrays["a"]), b)
-    if workload.bias:
-        value = graph.node("Add", value, graph.constant(arrays["bias"].reshape(workload.weight[1:][-1:])))
-    graph.output(activated(graph, value, workload.activation, arrays["a"].dtype), arrays["out"])
-    return graph
 
 
 def rnn_graph(workload: RnnWorkload, arrays: Arrays) -> Graph:
     """A node for each layer, whose result is T, directions, N, hidden."""
     if workload.training or workload.skip_input or workload.batch_first:
         raise Unsupported("has no training, skip input or batch-first layout")
-    graph, problem = Graph(None), workload.network
+    graph, problem = Graph(), workload.network
     value, shape = graph.input("x", arrays["x"]), graph.constant(np.array(problem.y.spec.shape, np.int64))
     for layer in range(problem.layers):
         value = _layer(graph, workload, arrays, layer, value)
