@@ -40,10 +40,8 @@ print(imported, time.perf_counter() - began)
 
 
 def in_new_process(layer, cache):
-    command, environment = (
-        [sys.executable, "-c", FIRST_CALL, *map(str, layer)],
-        os.environ | {"DNNKIT_CACHE_DIR": cache},
-    )
+    command = [sys.executable, "-c", FIRST_CALL, *map(str, layer)]
+    environment = os.environ | {"DNNKIT_CACHE_DIR": cache}
     return tuple(map(float, subprocess.check_output(command, env=environment).split()))
 
 

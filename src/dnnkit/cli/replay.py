@@ -28,8 +28,8 @@ from dnnkit.profiler.rows import Row, Run
 from dnnkit.profiler.workload import Layer
 from dnnkit.replay import arrays
 from dnnkit.replay.gathering import Tally
-from dnnkit.replay.job import Job, Refusal, Remark, winners
-from dnnkit.replay.native import NativeLines
+from dnnkit.replay.job import Job, Refusal, Remark
+from dnnkit.replay.native import NativeLines, winners
 
 
 @dataclass(frozen=True, kw_only=True)

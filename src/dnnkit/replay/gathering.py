@@ -10,7 +10,7 @@ from pathlib import Path
 from dnnkit.core.errors import Error, InvalidArgument
 from dnnkit.replay import benchdnn, ck, commands, miopen
 from dnnkit.replay.benchdnn.batch import Word, words_of
-from dnnkit.replay.ck.convolution import parse_example
+from dnnkit.replay.ck.rearrangement import parse_example
 from dnnkit.replay.commands import COMMENTS, Command
 from dnnkit.replay.job import MOST_PROBLEMS, Job, Overrides, Remark, UnknownCommand
 from dnnkit.replay.lines import Line

@@ -76,19 +76,3 @@ class Remark(NamedTuple):
     message: str
     is_error: bool = True
     source: str | None = None
-
-
-def winners(rows: Sequence[Row]) -> list[Row]:
-    """The row that stands for each primitive: a failure, or else the fastest."""
-    ranked = sorted(rows, key=lambda row: (row.status != "failed", row.status != "passed", not row.best))
-    return [next(row for row in ranked if row.primitive == name) for name in dict.fromkeys(r.primitive for r in rows)]
-
-
-def status_of(rows: Sequence[Row]) -> str:
-    statuses = {row.status for row in winners(rows)}
-    return next(status for status in ("failed", "unsupported", "listed", "passed") if status in statuses)
-
-
-def kernel_name(row: Row) -> str:
-    """Without the commas and spaces at which scripts split a line."""
-    return "_".join(f"dnnkit:{row.algorithm}:{row.variant or ''}".replace(",", " ").split())

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from dnnkit.profiler.reports.terminal import Terminal
 from dnnkit.profiler.rows import Row
-from dnnkit.replay.job import Job, status_of
+from dnnkit.replay.job import Job
 
 
 class NativeLines:
@@ -25,3 +25,19 @@ class NativeLines:
     def _print(self, lines: Iterable[str]) -> None:
         for line in lines:
             self._terminal.line(line)
+
+
+def winners(rows: Sequence[Row]) -> list[Row]:
+    """The row that stands for each primitive: a failure, or else the fastest."""
+    ranked = sorted(rows, key=lambda row: (row.status != "failed", row.status != "passed", not row.best))
+    return [next(row for row in ranked if row.primitive == name) for name in dict.fromkeys(r.primitive for r in rows)]
+
+
+def status_of(rows: Sequence[Row]) -> str:
+    statuses = {row.status for row in winners(rows)}
+    return next(status for status in ("failed", "unsupported", "listed", "passed") if status in statuses)
+
+
+def kernel_name(row: Row) -> str:
+    """Without the commas and spaces at which scripts split a line."""
+    return "_".join(f"dnnkit:{row.algorithm}:{row.variant or ''}".replace(",", " ").split())

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection
 
+from dnnkit.backends.cpu import targets
 from dnnkit.core import settings
 from dnnkit.profiler.benches import host
 
@@ -23,8 +24,6 @@ def hold() -> None:
     """Call it before a peer loads. A variable that the user has set stays."""
     if settings.current().max_isa is None:
         return
-    from dnnkit.backends.cpu import targets  # so that other commands start without the backend
-
     target = targets.current()
     for variable, value in zip(VARIABLES, X86_CEILINGS[target.name] if target.architecture == "x86_64" else ()):
         if value:

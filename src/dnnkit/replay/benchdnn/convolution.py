@@ -96,10 +96,8 @@ def _real(
         if residual.scale != 1:
             fused.alpha *= residual.scale
             problem.notes.append("the sum's scale is divided out of the weights, and applied after the activation")
-        fields, changes = (
-            fields | {"residual": True},
-            changes + [("residual", "out")] * (residual.is_out and not fused.beta),
-        )
+        fields = fields | {"residual": True}
+        changes += [("residual", "out")] * (residual.is_out and not fused.beta)
     forward = kind(
         **fields, dtype=dtype, bias=bool(bias) or fused.bias, activation=fused.activation, blend=_blend(problem, fused)
     )

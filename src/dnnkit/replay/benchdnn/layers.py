@@ -20,11 +20,8 @@ _NORMALIZATIONS: dict[str, tuple[type[BatchNormWorkload], str]] = {
 
 
 def batch_norm(problem: Problem) -> list[Layer]:
-    (kind, suffix), flags, chain = (
-        _NORMALIZATIONS[problem["dir"] or "FWD_D"],
-        problem["flags"],
-        problem["attr-post-ops"],
-    )
+    kind, suffix = _NORMALIZATIONS[problem["dir"] or "FWD_D"]
+    flags, chain = problem["flags"], problem["attr-post-ops"]
     with making(kind.primitive.function.__name__):
         (dtype,), layout = problem.dtypes(problem["dt"]), problem.layout(problem["tag"])
         if problem.is_backward and dtype.is_integer:

@@ -57,17 +57,8 @@ DRIVERS: dict[str, Mapping[str, Check]] = {
 _WITHOUT_EFFECT = (
     *("max-ms-per-prb", "fix-times-per-prb", "repeats-per-prb", "engine", "verbose", "perf-template", "mode-modifier"),
     *("skip-impl", "impl", "global-skip-impl", "global-impl", "check-ref-impl", "fast-ref", "fast-ref-gpu", "start"),
-    *(
-        "allow-enum-tags-only",
-        "canonical",
-        "cold-cache",
-        "cpu-isa-hints",
-        "ctx-init",
-        "ctx-exe",
-        "mem-check",
-        "summary",
-    ),
-    *("memory-kind", "stream-kind", "execution-mode", "num-streams", "debug-check-ws"),
+    *("allow-enum-tags-only", "canonical", "cold-cache", "cpu-isa-hints", "ctx-init", "ctx-exe", "mem-check"),
+    *("summary", "memory-kind", "stream-kind", "execution-mode", "num-streams", "debug-check-ws"),
     *("attr-scratchpad", "attr-fpmath", "attr-deterministic", "attr-acc-mode"),
 )
 _KNOWN = {"batch", "reset", "match", "mode", "cfg", *DRIVERS, *_WITHOUT_EFFECT}.union(*DRIVERS.values())

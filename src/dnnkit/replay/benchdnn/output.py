@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dnnkit.core.geometry import Axis
+from dnnkit.profiler.primitives.conv import ConvShape
 from dnnkit.profiler.rows import Row
-from dnnkit.replay.job import Job, kernel_name, status_of, winners
+from dnnkit.replay.job import Job
+from dnnkit.replay.native import kernel_name, status_of, winners
 
 _STATUSES = {"passed": "PASSED", "failed": "FAILED", "unsupported": "SKIPPED", "listed": "LISTED"}
 
@@ -18,7 +20,7 @@ def lines(job: Job, rows: Sequence[Row], number: int) -> Iterator[str]:
     yield f"{number}:{_STATUSES[status]}{reason} __REPRO: {job.text}"
     if all(row.seconds for row in parts):
         workload: Any = job.layers[0].workload
-        billions = _operations(workload.ordinary) / 1e9 if hasattr(workload, "ordinary") else 0
+        billions = _operations(workload.ordinary) / 1e9 if isinstance(workload, ConvShape) else 0
         creation, least, usual = (
             sum(getattr(row, name) for row in parts) for name in ("plan_seconds", "fastest_seconds", "seconds")
         )

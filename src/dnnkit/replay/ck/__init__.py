@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from dnnkit.replay.ck import batch_norm, convolution
+from dnnkit.replay.ck import batch_norm, convolution, rearrangement
 from dnnkit.replay.job import Job, Overrides, UnknownCommand
 
 OPERATIONS = {
     **dict.fromkeys(batch_norm.ARGUMENTS, batch_norm.parse),
+    rearrangement.OPERATION: rearrangement.parse,
     **dict.fromkeys(convolution.LAYOUTS, convolution.parse),
 }
 

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dnnkit.core.spec import dense_strides
 from dnnkit.profiler.rows import Row
-from dnnkit.replay.job import Job, kernel_name
+from dnnkit.replay.job import Job
+from dnnkit.replay.native import kernel_name
 
 _NONE_FITS = "Error: No kernel is applicable"
 
@@ -71,7 +73,7 @@ class ExampleLines:
         image = (patches.groups, patches.batch, patches.group_channels, *workload.input[2:])
         described = (
             _descriptor(image, (0, 1, *range(3, len(image)), 2)),
-            _descriptor(patches.columns_shape, range(3)),
+            _descriptor(patches.columns_shape, (0, 1, 2)),
         )
         yield from (f"in: {described[inverse]}", f"out: {described[not inverse]}")
         for row in [row for row in rows if row.status == "passed"][:1]:
@@ -79,8 +81,8 @@ class ExampleLines:
         yield from _faults(rows)
 
 
-def _descriptor(lengths: Sequence[int], order: Sequence[int]) -> str:
-    strides = [math.prod(lengths[d] for d in order[order.index(each) + 1 :]) for each in range(len(lengths))]
+def _descriptor(lengths: tuple[int, ...], order: tuple[int, ...]) -> str:
+    strides = dense_strides(lengths, order, 1)
     return f"dim {len(lengths)}, lengths {{{', '.join(map(str, lengths))}}}, strides {{{', '.join(map(str, strides))}}}"
 
 

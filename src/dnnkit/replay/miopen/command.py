@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from dnnkit.core.checks import LARGEST_OPTION
 from dnnkit.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.profiler.workload import Layer
@@ -73,7 +74,7 @@ class Flags:
     def __getitem__(self, name: str) -> str:
         return self.given.get(name, self.defaults[name])
 
-    def integer(self, name: str, least: int = 0, most: int = 2**31 - 1) -> int:
+    def integer(self, name: str, least: int = 0, most: int = LARGEST_OPTION) -> int:
         digits = _LEADING_DIGITS.match(self[name])
         return words.integer(f"--{name}", digits[0] if digits else self[name], least, most)
 

@@ -17,9 +17,8 @@ _REGIONS = {"within": "within", "cross": "across", "0": "within", "1": "across"}
 
 def softmax(command: Command) -> list[Job]:
     flags = command.flags(f"{SHAPE}, a algorithm 1, m mode 1, A alpha 1, B beta 0")
-    primitive, algorithm = ("softmax", "softmax", "log_softmax")[flags.integer("algorithm", 0, 2)], "auto"
-    if flags.integer("algorithm") == 0:
-        algorithm = "fast"
+    forms = ("softmax", "fast"), ("softmax", "auto"), ("log_softmax", "auto")
+    primitive, algorithm = forms[flags.integer("algorithm", 0, 2)]
     options = {"axis": 1 if flags.switch("mode") else (1, 2, 3), "blend": (flags.real("alpha"), flags.real("beta"))}
     return _both_directions(flags, primitive, "Softmax", flags.shape(), options, algorithm=algorithm)
 

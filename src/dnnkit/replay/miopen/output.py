@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dnnkit.profiler.primitives.conv_transpose import Transposed
 from dnnkit.profiler.rows import Row
-from dnnkit.replay.job import Job, kernel_name, winners
+from dnnkit.replay.job import Job
+from dnnkit.replay.native import kernel_name, winners
 
 _ALGORITHMS = {"gemm": 0, "direct": 1, "fft": 2, "winograd": 3, "implicit_gemm": 5}
 _PREFIXES = {"Forward Conv.": "fwd", "Backward Data Conv.": "bwdd", "Backward Weights Conv.": "bwdw"}
@@ -35,7 +37,7 @@ class Lines:
 def _statistics(job: Job, seconds: float, prefix: str) -> Iterator[str]:
     workload: Any = job.layers[0].workload
     ordinary, window, written = workload.ordinary, workload.weight[2:], workload.specs["out"].nbytes
-    result = ordinary.x if hasattr(workload, "output_padding") else ordinary.out
+    result = ordinary.x if isinstance(workload, Transposed) else ordinary.out
     read = sum(spec.nbytes for spec in workload.specs.values()) - written
     sizes = (
         dict(zip("nc", workload.input))

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from dnnkit.core import checks
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.core.integers import ceil_div
 from dnnkit.ops.rnn.problem import GATES
 from dnnkit.profiler.primitives.rnn import RnnBackwardWorkload, RnnWorkload
 from dnnkit.profiler.workload import Layer
@@ -23,9 +25,9 @@ def parse(command: Command) -> list[Job]:
     if batches != sorted(batches, reverse=True) or not batches[0]:
         raise InvalidArgument(f"--batchsize must start above 0 and never grow, got {flags['batchsize']}")
     batch = overrides.batch_size or batches[0]
-    batches = [-(-size * batch // batches[0]) for size in batches]
+    batches = [ceil_div(size * batch, batches[0]) for size in batches]
     fields: dict[str, Any] = {
-        "cell": flags.chosen("mode", {cell: cell for cell in GATES}),
+        "cell": checks.one_of("--mode", flags["mode"], GATES),
         "input": (steps, batch, flags.integer("in_h", 1)),
         "hidden": flags.integer("hid_h", 1),
         "layers": flags.integer("num_layer", 1),
