@@ -103,6 +103,23 @@ def test_the_page_of_a_run_is_that_of_its_saved_rows(dnnkit, tmp_path):
     assert "23 listed" in words((tmp_path / "rows.html").read_text("utf-8"))
 
 
+@pytest.mark.parametrize(
+    ("primitive", "problem", "is_ours"),
+    [
+        ("conv", "conv --input 1,4,8", True),
+        ("conv_backward_data", "conv --direction data --input 1,4,8", True),
+        ("conv_transpose_backward_weights", "conv_transpose --direction weights --input 1,4,8", True),
+        ("model", "net.onnx --shape=x=1,3", True),
+        ("conv", "MIOpenDriver convfp8 --batchsize 1", False),
+        ("conv", "--conv --dt=f8_e5m2 ic4oc4iw5kw3", False),
+    ],
+)
+def test_a_row_opens_its_command_if_it_has_one(primitive, problem, is_ours):
+    page = document([untimed(primitive=primitive, problem=problem)])
+
+    assert (f"command dnnkit profile {problem}" if is_ours else f"problem {problem}") in words(page, "results")
+
+
 @pytest.mark.parametrize(("path", "cause"), [("absent/page.html", "there is no folder"), (".", "it is a folder")])
 def test_an_unwritable_page_is_refused_before_anything_runs(dnnkit, algorithms, tmp_path, path, cause):
     algorithms(direct=lambda out, y: pytest.fail("it ran"))

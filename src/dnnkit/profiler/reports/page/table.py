@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from dnnkit.profiler.reports import spelling
 from dnnkit.profiler.reports.page.markup import Content, Markup, facts, section, tag
 from dnnkit.profiler.reports.page.results import Results, weighted_seconds
-from dnnkit.profiler.rows import PeerRow, Row
+from dnnkit.profiler.rows import WHOLE_MODEL, PeerRow, Row
 from dnnkit.profiler.summary import verdict
 
 
@@ -99,11 +99,10 @@ def _cell(results: Results, row: Row, column: Column) -> Markup:
 
 
 def _details(row: Row) -> Iterator[tuple[str, Content]]:
-    # A line that could not be translated has the other tool's text for its problem.
-    is_ours = row.problem != row.original and row.problem.startswith(f"{row.primitive} --")
-    yield (
-        ("command", tag("code", f"dnnkit profile {row.problem}")) if is_ours else ("problem", tag("code", row.problem))
-    )
+    if _is_ours(row):
+        yield "command", tag("code", f"dnnkit profile {row.problem}")
+    else:
+        yield "problem", tag("code", row.problem)
     yield "original", tag("code", row.original) if row.original and row.original != row.problem else None
     yield "source", row.source
     yield "variant", row.variant
@@ -112,6 +111,13 @@ def _details(row: Row) -> Iterator[tuple[str, Content]]:
     yield "phases", ", ".join(f"{phase} {spelling.duration(each)}" for phase, each in (row.breakdown or {}).items())
     for peer in row.peers:
         yield peer.peer, _peer_outcome(peer)
+
+
+def _is_ours(row: Row) -> bool:
+    """A line that could not be translated has the other tool's text for its problem."""
+    command, has_flags, _ = row.problem.partition(" --")  # A gradient of a convolution has the forward call's.
+    is_command = row.primitive == WHOLE_MODEL or (bool(has_flags) and row.primitive.startswith(command))
+    return is_command and row.problem != row.original
 
 
 def _peer_outcome(peer: PeerRow) -> str:
