@@ -66,6 +66,18 @@ def test_our_own_lines_keep_their_options_but_write_nothing(replay, tmp_path):
     replay.refuses("dnnkit profile conv --help", "--help")
 
 
+@pytest.mark.parametrize(
+    "problem",
+    [
+        "matmul --input 4,8 --weight 8,4 --no-pack",
+        "quantized_matmul --input 4,8 --weight 8,4 --no-pack",
+        "im2col --input 1,4,8 --window 3 --padding 1 --pad-value -2.5",
+    ],
+)
+def test_a_listed_line_keeps_the_flags_that_its_problem_does_not_know(replay, problem):
+    assert replay.problems(problem) == [problem]
+
+
 def test_bad_lines_are_reported_and_the_rest_runs(replay, tmp_path):
     huge = f"{CONV} -n 100000 -H 10000"
     (tmp_path / "lines").write_text(f"{CONV} -z odd\n{huge} -W 1000\n{CONV}\n{CONV} -z odd\n")

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from dnnkit.core import checks
+from dnnkit.core.command_lines import changed
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import CPU, ArraySpec, Device
@@ -80,6 +81,10 @@ class Im2colWorkload(PatchWorkload):
     @property
     def specs(self) -> dict[str, ArraySpec]:
         return {"x": self.problem.image, "out": self.problem.columns}
+
+    @property
+    def flags(self) -> list[str]:
+        return changed([("pad-value", self.pad_value, 0)])
 
     @property
     def parameters(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from dnnkit.core.activation import Activation
+from dnnkit.core.command_lines import switched
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.spec import CPU, ArraySpec, Device
 from dnnkit.dispatch import data
@@ -39,6 +40,10 @@ class MatmulWorkload(Workload):
         b = replace(self._spec(self.weight, self.transposed_weight), packed=self.pack)
         bias = self._spec((math.prod(self.weight[1:][-1:]),)) if self.bias else None
         return MatmulProblem.parse(a=a, b=b, bias=bias, out=MatmulProblem.parse(a=a, b=b).out, **self.options)
+
+    @property
+    def flags(self) -> list[str]:
+        return super().flags + switched([("pack", self.pack, True)])
 
     @property
     def sketch(self) -> str:

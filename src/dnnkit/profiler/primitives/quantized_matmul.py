@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+from dnnkit.core.command_lines import switched
 from dnnkit.core.dtypes import DType
 from dnnkit.core.spec import CPU, ArraySpec, Device
 from dnnkit.dispatch import data
@@ -36,6 +37,10 @@ class QuantizedMatmulWorkload(RequantizedProduct):
     @property
     def filters(self) -> tuple[int, int]:
         return math.prod(self.weight[1:][-1:]), self.input[-1]
+
+    @property
+    def flags(self) -> list[str]:
+        return super().flags + switched([("pack", self.pack, True)])
 
     @property
     def sketch(self) -> str:
