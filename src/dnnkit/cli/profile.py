@@ -46,5 +46,7 @@ def model(
     rivals = [name for name in names if device.kind == "cpu" and not peers.why_missing(name)]
     peers.isa.hold()
     with working_on("whole model", 0, 1):
-        whole = measure_model(path, *opened, rivals, open_bench(device), timed=not options.no_time, cold=options.cold)
+        whole = measure_model(
+            path, *opened, device, rivals, open_bench(device), timed=not options.no_time, cold=options.cold
+        )
     return run(str(path), layers, options, whole)

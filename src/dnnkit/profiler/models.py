@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dnnkit.core import settings
+from dnnkit.core.command_lines import changed, listed
 from dnnkit.core.dtypes import ARRAY_DTYPES
+from dnnkit.core.spec import CPU, Device
 from dnnkit.profiler.benches import Bench
 from dnnkit.profiler.benches.cpu import CpuBench
 from dnnkit.profiler.peers.whole_models import CONFIGURATIONS
@@ -26,6 +29,7 @@ def measure_model(
     path: Path,
     model: "PreparedModel",
     inputs: Mapping[str, np.ndarray],
+    device: Device,
     peers: Sequence[str],
     bench: Bench,
     *,
@@ -33,14 +37,14 @@ def measure_model(
     cold: bool,
 ) -> Row:
     """Its time is that of `run`, from NumPy arrays to NumPy arrays. It is not `best`, so no total of layers has it."""
-    program, shapes = model.program_for(inputs), [f"{name}={','.join(map(str, x.shape))}" for name, x in inputs.items()]
+    program, shapes = model.program_for(inputs), [f"--shape={name}={listed(x.shape)}" for name, x in inputs.items()]
     expected = program.reference(inputs)
     types = {ARRAY_DTYPES[tensor.dtype.name] for step in program.steps for tensor in step.tensors}
     has_codes = any("quantize" in step.function.__name__ for step in program.steps)
     tolerance = max(CODES_TOLERANCE * has_codes, LAYERS_OF_ERROR * max((each.tolerance for each in types), default=0))
     row = Row(
         primitive=WHOLE_MODEL,
-        problem=shlex.join([str(path), *(f"--shape={each}" for each in shapes)]),
+        problem=" ".join([shlex.join([str(path), *shapes]), *changed([("device", device, CPU)])]),
         name="whole model",
         repeats=1,
         algorithm="auto",
@@ -48,6 +52,7 @@ def measure_model(
         variant=f"{len(program.steps)} calls",
         workspace_bytes=program.arena_bytes,
         threads=bench.threads,
+        max_isa=settings.current().max_isa,
         cold=cold,
     )
     sides: list[tuple[Outcome, Callable[[], Any]]] = [(row, functools.partial(model.run, inputs))]
