@@ -10,6 +10,7 @@ from dnnkit.profiler.rows import PeerRow, Row
 from dnnkit.profiler.suites import SUITES
 from dnnkit.profiler.summary import Summary, summarise
 from tests.profiler.common import SMALL, right, slightly_off
+from tests.profiler.made_up import timed
 
 LAYERS = SUITES["resnext101"].layers()
 PEERS = [
@@ -131,14 +132,14 @@ def test_the_total_is_weighted_by_repeats_and_the_mean_is_not():
 
 def test_each_row_of_a_mixed_table_has_its_own_unit_and_peak(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
-    timed = replace(WIDE_ROW, name="same", ratio=None, peak_gbytes_per_second=50)
+    row = replace(WIDE_ROW, name="same", ratio=None, peak_gbytes_per_second=50)
     refusal = {"status": "unsupported", "reason": "fp8 is not a type", "source": "log:7"}
     report = TableReport(["heading"])
 
     report.add([Row(primitive="conv", problem="convfp8 -n 1", name="same", repeats=1, algorithm="auto", **refusal)])
-    report.add([replace(timed, compute_dtype=None, gflops=None)])
-    report.add([replace(timed, compute_dtype="float32", gflops=111, peak_gflops=200)])
-    report.add([replace(timed, compute_dtype="int8", gflops=777, peak_gflops=800)])
+    report.add([replace(row, compute_dtype=None, gflops=None)])
+    report.add([replace(row, compute_dtype="float32", gflops=111, peak_gflops=200)])
+    report.add([replace(row, compute_dtype="int8", gflops=777, peak_gflops=800)])
     report.finish()
 
     out = capsys.readouterr().out
@@ -148,3 +149,14 @@ def test_each_row_of_a_mixed_table_has_its_own_unit_and_peak(capsys, monkeypatch
     assert "3 of 4 layers, weighted by n: 198.000 ms\n" in out
     assert "log:7: same: auto unsupported: fp8 is not a type" in out
     assert "varied" not in out
+
+
+@pytest.mark.parametrize(("threads", "warns"), [(1, True), (2, False)])
+def test_a_peak_that_follows_the_threads_is_no_sign_of_other_work(capsys, threads, warns):
+    report = TableReport(["heading"])
+
+    for row in (timed(threads=1, peak_gflops=100), timed(threads=threads, peak_gflops=200)):
+        report.add([row])
+    report.finish()
+
+    assert ("varied" in capsys.readouterr().out) == warns

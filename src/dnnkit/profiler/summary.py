@@ -6,7 +6,7 @@ from statistics import geometric_mean
 
 from dnnkit.profiler.rows import Row
 
-STEADY = 0.85  # the lowest peak of a quiet run, as a share of its highest
+STEADY = 0.85  # the least steadiness of a quiet run
 TIE = 0.1  # a ratio this close to 1 is within the noise of most machines
 
 
@@ -24,6 +24,15 @@ class Summary:
 
 def fastest(rows: Sequence[Row]) -> Row | None:
     return min((row for row in rows if row.seconds), key=lambda row: row.seconds or 0, default=None)
+
+
+def steadiness(rows: Sequence[Row]) -> float:
+    """The lowest measured peak as a share of the highest, among rows of one type and one number of threads."""
+    peaks: dict[tuple[str | None, int | None], list[float]] = {}
+    for row in rows:
+        if row.peak_gflops:
+            peaks.setdefault((row.compute_dtype, row.threads), []).append(row.peak_gflops)
+    return min((min(each) / max(each) for each in peaks.values()), default=1)
 
 
 def verdict(ratio: float) -> str:

@@ -6,7 +6,7 @@ from dnnkit.profiler.reports.columns import STATUS_STYLES, figures, microseconds
 from dnnkit.profiler.reports.spelling import error, rate, size, span
 from dnnkit.profiler.reports.terminal import Column, Terminal
 from dnnkit.profiler.rows import WHOLE_MODEL, Row, peer_seconds
-from dnnkit.profiler.summary import STEADY, TIE, summarise, verdict
+from dnnkit.profiler.summary import STEADY, TIE, steadiness, summarise, verdict
 
 VERDICT_STYLES = {"win": "green", "loss": "red", "tie": ""}
 
@@ -55,7 +55,7 @@ class TableReport:
                 f"{dtype} " * (len(peaks) > 1) + f"{span(each, rate)} {unit}" for (dtype, unit), each in peaks.items()
             ]
             self._terminal.line(f"measured ceilings: {', '.join([*rates, f'copy {span(bandwidths, rate)} GB/s'])}")
-        if any(min(each) < STEADY * max(each) for each in peaks.values()):
+        if steadiness(self._rows) < STEADY:
             self._terminal.line("The peak varied from layer to layer: other work is sharing these cores.", "yellow")
 
     def _print_algorithms(self) -> None:

@@ -7,7 +7,7 @@ from dnnkit.profiler.reports import spelling
 from dnnkit.profiler.reports.page.markup import Content, Markup, facts, section, tag
 from dnnkit.profiler.reports.page.results import Results
 from dnnkit.profiler.rows import Row, Run
-from dnnkit.profiler.summary import STEADY
+from dnnkit.profiler.summary import STEADY, steadiness
 
 VERIFYING = (
     "Each result is compared with a plain NumPy reference on seeded inputs, at samples if it is large."
@@ -61,9 +61,5 @@ def _setup(rows: list[Row]) -> Iterator[tuple[str, Content]]:
 
 
 def _noise(rows: list[Row]) -> str | None:
-    peaks: dict[tuple[object, ...], list[float]] = {}
-    for row in rows:
-        if row.peak_gflops:
-            peaks.setdefault((row.compute_dtype, row.threads), []).append(row.peak_gflops)
-    lowest = min((min(each) / max(each) for each in peaks.values()), default=1)
+    lowest = steadiness(rows)
     return f"The peak fell to {lowest:.0%} of its best: other work was sharing the cores." if lowest < STEADY else None
