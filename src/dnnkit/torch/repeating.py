@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as globally
 
 from dnnkit.core import settings
-from dnnkit.torch.functional.operators import are_plain
+from dnnkit.torch.functional.dispatching import PLAIN_TENSORS, are_plain
 from dnnkit.torch.fusion import tape
 
 MOST_TAPES = 16  # for each module; the oldest goes first
@@ -121,4 +121,4 @@ class _State:
 
 
 def _can_watch(found: Any) -> bool:
-    return type(found) in (Tensor, nn.Parameter) and found.layout is torch.strided and not found.is_inference()
+    return type(found) in PLAIN_TENSORS and found.layout is torch.strided and not found.is_inference()

@@ -1,6 +1,6 @@
 """Running a tree of modules on Values, as far as their code allows."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import FunctionType
 from typing import Any
 
@@ -10,13 +10,12 @@ from torch.nn.modules import module as globally
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
+from dnnkit.torch.functional.dispatching import PLAIN_TENSORS
 from dnnkit.torch.fusion import records, recurrent, tape
 from dnnkit.torch.fusion.scope import Scope
 from dnnkit.torch.fusion.values import Value
 from dnnkit.torch.repeating import Tapes
 from dnnkit.torch.transparency import PLAIN, is_leaf
-
-_PLAIN_TENSORS = (Tensor, nn.Parameter)
 
 
 class Forward:
@@ -43,7 +42,7 @@ class Forward:
         if isinstance(module, nn.RNNBase):
             with records.within(module, is_transparent=True), _RecurrentCalls():
                 return type(module).forward(module, *arguments, **keywords)
-        if not _are_simple((*arguments, *keywords.values()), _PLAIN_TENSORS):
+        if not _are_simple((*arguments, *keywords.values()), PLAIN_TENSORS):
             return type(module).forward(module, *arguments, **keywords)
         if len(arguments) == 1 and not keywords:
             return self._tapes.run(module, arguments[0], self._walk)
@@ -64,7 +63,7 @@ def _is_traced() -> bool:
     )
 
 
-def _are_simple(arguments: Any, tensors: tuple[type, ...]) -> bool:
+def _are_simple(arguments: Any, tensors: Collection[type]) -> bool:
     return all(
         type(each) in tensors or isinstance(each, PLAIN) or (type(each) in (tuple, list) and _are_simple(each, tensors))
         for each in arguments

@@ -10,8 +10,8 @@ import dnnkit as dk
 from dnnkit.torch.functional import autocast, shapes
 from dnnkit.torch.functional.gradients import LikeFirst
 from dnnkit.torch.functional.layouts import result_like
-from dnnkit.torch.functional.operators import Operator, Options
-from dnnkit.torch.functional.options import ACTIVATION, FLAG, NAME, Kind, activation_of
+from dnnkit.torch.functional.operators import Operator
+from dnnkit.torch.functional.options import ACTIVATION, FLAG, NAME, Kind, Options, activation_of
 
 
 def activate(

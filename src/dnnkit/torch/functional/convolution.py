@@ -11,10 +11,11 @@ from dnnkit.core.geometry import is_same
 from dnnkit.ops.conv.api import Padding, PerAxis
 from dnnkit.torch.functional import shapes
 from dnnkit.torch.functional.activations import Layer
-from dnnkit.torch.functional.gradients import LAYOUT, Gradient, without
+from dnnkit.torch.functional.gradients import LAYOUT, Gradient
 from dnnkit.torch.functional.layouts import Layout, arranged, layout_of, result_like
-from dnnkit.torch.functional.operators import Operator, Options, save, saved
-from dnnkit.torch.functional.options import ACTIVATION, FLAG, GEOMETRY, NAME, PER_AXIS, Kind
+from dnnkit.torch.functional.operators import Operator
+from dnnkit.torch.functional.options import ACTIVATION, FLAG, GEOMETRY, NAME, PER_AXIS, Kind, Options, without
+from dnnkit.torch.functional.recording import save, saved
 
 
 def conv(

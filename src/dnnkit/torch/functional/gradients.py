@@ -8,8 +8,8 @@ from torch import Tensor
 
 from dnnkit.core.pages import on_huge_pages
 from dnnkit.torch.functional.layouts import result_like
-from dnnkit.torch.functional.operators import Operator, Options
-from dnnkit.torch.functional.options import SIZES
+from dnnkit.torch.functional.operators import Operator
+from dnnkit.torch.functional.options import SIZES, Options
 
 LAYOUT = {"shape": SIZES, "strides": SIZES}
 
@@ -40,7 +40,3 @@ class LikeFirst(Operator):
 
     def predict(self, dy: Tensor, saved: Tensor, **options: Any) -> Tensor:
         return result_like(dy)
-
-
-def without(options: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name not in names}

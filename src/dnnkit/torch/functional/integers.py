@@ -17,7 +17,7 @@ from dnnkit.dispatch.primitive import PRIMITIVES
 from dnnkit.ops.conv.api import Padding, PerAxis
 from dnnkit.torch.functional import shapes
 from dnnkit.torch.functional.layouts import result_like
-from dnnkit.torch.functional.operators import Operator, Options
+from dnnkit.torch.functional.operators import Operator
 from dnnkit.torch.functional.options import (
     ACTIVATION,
     DTYPE,
@@ -26,6 +26,7 @@ from dnnkit.torch.functional.options import (
     NAME,
     SCALES,
     ZERO_POINTS,
+    Options,
     host_tensor,
     optional,
 )
@@ -147,7 +148,7 @@ class _Integer(Operator):
         return self(*tensors, *arrays, **options)
 
     def _by_name(self, tensors: Sequence[Any], options: Options) -> dict[str, Any]:
-        named = zip((*self._names[:-1], *self._parameters), tensors)
+        named = zip((*self.tensor_names[:-1], *self._parameters), tensors)
         return options | {name: tensor for name, tensor in named if tensor is not None or name not in options}
 
     def run(self, *tensors: Any, **options: Any) -> Tensor:

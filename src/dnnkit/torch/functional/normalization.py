@@ -14,8 +14,19 @@ from dnnkit.ops.batch_norm.problem import DEFAULT_EPS, DEFAULT_MOMENTUM, BatchNo
 from dnnkit.ops.batch_norm.saved import Record
 from dnnkit.torch.functional import autocast, shapes
 from dnnkit.torch.functional.layouts import arranged, layout_of, result_like
-from dnnkit.torch.functional.operators import Operator, Options
-from dnnkit.torch.functional.options import ACTIVATION, AXES, FLAG, NAME, REAL, SIZES, Kind, activation_of, optional
+from dnnkit.torch.functional.operators import Operator
+from dnnkit.torch.functional.options import (
+    ACTIVATION,
+    AXES,
+    FLAG,
+    NAME,
+    REAL,
+    SIZES,
+    Kind,
+    Options,
+    activation_of,
+    optional,
+)
 
 _INPUTS = "x", "scale", "shift", "residual", "mean", "variance", "running_mean", "running_variance"
 _KEPT = "mean", "variance", "inv_std", "mean_low", "mask"  # the results of training after y

@@ -15,11 +15,17 @@ from dnnkit.core import checks
 from dnnkit.core.activation import Activation, as_activation
 from dnnkit.core.errors import InvalidArgument
 
+Options = dict[str, Any]
+
 
 class Kind(NamedTuple):
     arguments: tuple[str, ...]  # in the schema, with {} for the option's name
     encode: Callable[[str, Any, int], list[Any]]  # from the name, the value and the number of spatial axes
     decode: Callable[..., Any]  # gives a value that can be hashed, for the plan cache
+
+
+def without(options: Options, *names: str) -> Options:
+    return {name: value for name, value in options.items() if name not in names}
 
 
 def is_sequence(value: Any) -> bool:

@@ -13,8 +13,8 @@ from dnnkit.ops.im2col.problem import Patches
 from dnnkit.torch.functional import shapes
 from dnnkit.torch.functional.gradients import LAYOUT, Gradient
 from dnnkit.torch.functional.layouts import arranged, layout_of, result_like
-from dnnkit.torch.functional.operators import Operator, Options
-from dnnkit.torch.functional.options import GEOMETRY, NAME, PER_AXIS, REAL, SIZES, is_sequence
+from dnnkit.torch.functional.operators import Operator
+from dnnkit.torch.functional.options import GEOMETRY, NAME, PER_AXIS, REAL, SIZES, Options, is_sequence
 
 _PATCHES = {"window": PER_AXIS} | GEOMETRY | {"order": NAME}
 

@@ -14,10 +14,21 @@ from dnnkit.ops.pool.api import Padding, PerAxis
 from dnnkit.ops.pool.primitives import Maxima
 from dnnkit.ops.pool.problem import INDEX_TYPES
 from dnnkit.torch.functional import autocast, shapes
-from dnnkit.torch.functional.gradients import LAYOUT, Gradient, without
+from dnnkit.torch.functional.gradients import LAYOUT, Gradient
 from dnnkit.torch.functional.layouts import layout_of, result_like
-from dnnkit.torch.functional.operators import Operator, Options
-from dnnkit.torch.functional.options import DTYPE, FLAG, NAME, PER_AXIS, SIZES, WINDOW_PLACES, is_sequence, optional
+from dnnkit.torch.functional.operators import Operator
+from dnnkit.torch.functional.options import (
+    DTYPE,
+    FLAG,
+    NAME,
+    PER_AXIS,
+    SIZES,
+    WINDOW_PLACES,
+    Options,
+    is_sequence,
+    optional,
+    without,
+)
 
 
 def max_pool(

@@ -13,8 +13,8 @@ from dnnkit.torch.functional import shapes
 from dnnkit.torch.functional.activations import Layer
 from dnnkit.torch.functional.convolution import BIAS_GRADIENT
 from dnnkit.torch.functional.layouts import Layout, arranged, layout_of
-from dnnkit.torch.functional.operators import save, saved
 from dnnkit.torch.functional.options import ACTIVATION, NAME, Kind
+from dnnkit.torch.functional.recording import save, saved
 
 
 def matmul(

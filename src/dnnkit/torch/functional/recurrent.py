@@ -15,8 +15,21 @@ from dnnkit.ops.rnn.problem import Weights
 from dnnkit.ops.rnn.results import RnnResult
 from dnnkit.torch.functional import autocast, shapes
 from dnnkit.torch.functional.layouts import arranged, layout_of, result_like
-from dnnkit.torch.functional.operators import Operator, Options, save, saved
-from dnnkit.torch.functional.options import FLAG, NAME, REAL, SEED, Kind, flag, host_tensor, is_sequence, optional, real
+from dnnkit.torch.functional.operators import Operator
+from dnnkit.torch.functional.options import (
+    FLAG,
+    NAME,
+    REAL,
+    SEED,
+    Kind,
+    Options,
+    flag,
+    host_tensor,
+    is_sequence,
+    optional,
+    real,
+)
+from dnnkit.torch.functional.recording import save, saved
 from dnnkit.torch.functional.seeds import draw_seed, read_seed
 
 _PLACES = len(Weights._fields)

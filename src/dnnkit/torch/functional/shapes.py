@@ -11,6 +11,7 @@ from dnnkit.core.geometry import Axis, is_same
 from dnnkit.core.spec import CPU, ArraySpec, Device
 from dnnkit.dispatch.primitive import PRIMITIVES
 from dnnkit.torch.functional.layouts import holds
+from dnnkit.torch.functional.options import Options
 
 
 class _DependsOnData(Exception):
@@ -50,7 +51,7 @@ def spec_of(name: str, tensor: Tensor | None, sizes: Callable[[Any], Any] = tupl
 
 
 def window_counts(
-    image: Sequence[int], window: Sequence[int], options: dict[str, Any], *, ceil_mode: bool = False
+    image: Sequence[int], window: Sequence[int], options: Options, *, ceil_mode: bool = False
 ) -> list[int]:
     """The places of a window along each axis. The options are decoded ones, so each has a value for every axis."""
     strides = options["stride"] or window
@@ -68,7 +69,7 @@ def window_counts(
     ]
 
 
-def conv_shape(x: Tensor, w: Tensor, options: dict[str, Any]) -> tuple[int, ...]:
+def conv_shape(x: Tensor, w: Tensor, options: Options) -> tuple[int, ...]:
     return x.shape[0], w.shape[0], *window_counts(x.shape[2:], w.shape[2:], options)
 
 

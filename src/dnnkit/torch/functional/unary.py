@@ -9,10 +9,10 @@ from torch import Tensor
 import dnnkit as dk
 from dnnkit.ops.softmax.api import Axes
 from dnnkit.torch.functional import autocast, shapes
-from dnnkit.torch.functional.gradients import LikeFirst, without
+from dnnkit.torch.functional.gradients import LikeFirst
 from dnnkit.torch.functional.layouts import result_like
-from dnnkit.torch.functional.operators import Operator, Options
-from dnnkit.torch.functional.options import AXES, INTEGER, NAME, REAL
+from dnnkit.torch.functional.operators import Operator
+from dnnkit.torch.functional.options import AXES, INTEGER, NAME, REAL, Options, without
 
 
 def softmax(x: Tensor, axis: Axes = 1, *, algorithm: str = "auto") -> Tensor:

@@ -11,8 +11,9 @@ from torch import Tensor
 import dnnkit as dk
 from dnnkit.torch import functional
 from dnnkit.torch.functional.convolution import CONV, TRANSPOSE
-from dnnkit.torch.functional.operators import Operator, Options, are_plain
-from dnnkit.torch.functional.options import REAL, Kind
+from dnnkit.torch.functional.dispatching import are_plain
+from dnnkit.torch.functional.operators import Operator
+from dnnkit.torch.functional.options import REAL, Kind, Options
 from dnnkit.torch.fusion import packing, tape
 from dnnkit.torch.fusion.steps import Conv, Norm
 

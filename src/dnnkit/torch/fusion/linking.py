@@ -16,8 +16,8 @@ from dnnkit.ops.link.route import Route, planned
 from dnnkit.torch.functional import autocast, shapes
 from dnnkit.torch.functional.convolution import BIAS_GRADIENT
 from dnnkit.torch.functional.layouts import arranged, layout_of, result_like
-from dnnkit.torch.functional.operators import Operator, Options
-from dnnkit.torch.functional.options import ACTIVATION, DTYPE, FLAG, GEOMETRY, REAL, SIZES, Kind, activation_of
+from dnnkit.torch.functional.operators import Operator
+from dnnkit.torch.functional.options import ACTIVATION, DTYPE, FLAG, GEOMETRY, REAL, SIZES, Kind, Options, activation_of
 
 NO_TAIL = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1, "eps": 0.0, "momentum": 0.0}
 

@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from dnnkit.torch.functional.dispatching import PLAIN_TENSORS
+
 
 class _Entry(NamedTuple):
     form: Any
@@ -47,9 +49,7 @@ def kept(
 
 def forget(tensors: Any) -> None:
     if _entries:
-        changed = {
-            each.data_ptr() for each in tensors if type(each) in (Tensor, torch.nn.Parameter) and not each.is_sparse
-        }
+        changed = {each.data_ptr() for each in tensors if type(each) in PLAIN_TENSORS and not each.is_sparse}
         for key, entry in list(_entries.items()):
             if not changed.isdisjoint(entry.addresses):
                 _entries.pop(key, None)

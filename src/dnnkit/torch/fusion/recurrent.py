@@ -9,7 +9,7 @@ from torch import Tensor
 
 import dnnkit as dk
 from dnnkit.torch import functional
-from dnnkit.torch.functional.operators import are_plain
+from dnnkit.torch.functional.dispatching import are_plain
 from dnnkit.torch.fusion import packing, records
 from dnnkit.torch.fusion.steps import Declined, Step
 

@@ -13,13 +13,14 @@ from torch.nn import Parameter
 from torch.nn import functional as torch_functional
 
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.torch.functional.dispatching import PLAIN_TENSORS
 from dnnkit.torch.functional.layouts import holds
 from dnnkit.torch.fusion import records, recurrent, tape
 from dnnkit.torch.fusion.chain import Chain, run_whole
 from dnnkit.torch.fusion.steps import RECOGNISERS, Act, Add, Conv, Declined, Norm, Step, Whole
 from dnnkit.torch.fusion.values import Value, mapped
 
-_TYPES = frozenset({Tensor, Parameter, FakeTensor, FunctionalTensor})
+_TYPES = PLAIN_TENSORS | {FakeTensor, FunctionalTensor}
 _DTYPES = frozenset({torch.float32, torch.float16, torch.bfloat16, torch.float64})
 
 # Their results do not depend on the layout of their inputs, and are no views of them.
