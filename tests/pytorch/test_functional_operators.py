@@ -145,6 +145,32 @@ def test_autocast_lowers_layers_in_the_dispatcher(name, device):
     assert (found[0].dtype, {each.dtype for each in found[-len(arguments) :]}) == (torch.bfloat16, {torch.float32})
 
 
+@pytest.mark.parametrize("name", ["conv", "lstm"])
+def test_vmap_gives_each_entrys_results_and_gradients(name):
+    def in_a_loop(xs, *others):
+        return [torch.stack(each) for each in zip(*(results_of(case.theirs, [x, *others]) for x in xs))]
+
+    case = CASES[name]
+    x, *others = tensors(case.shapes, "cpu")
+    arguments = [torch.stack([x, -x]), *others]
+    mapped = torch.vmap(lambda *each: results_of(case.ours, each), (0, *[None] * len(others)))
+    assert_all_close(with_gradients(mapped, arguments), with_gradients(in_a_loop, arguments))
+    with pytest.raises(dk.Unsupported, match="dimension of size 0"):
+        mapped(arguments[0][:0], *others)
+
+
+def test_vmap_updates_only_running_statistics_that_it_maps_over():
+    def normalized(x, mean, variance):
+        return ours.batch_norm_training(x, running_mean=mean, running_variance=variance)[0]
+
+    xs, found, expected = torch.randn(2, *IMAGE, dtype=torch.float64), *torch.ones(2, 2, 2, 3, dtype=torch.float64)
+    y = torch.vmap(lambda *each: torch.nn.functional.batch_norm(*each, training=True))(xs, *expected)
+    with pytest.raises(dk.InvalidArgument, match="running_variance is updated in place"):
+        torch.vmap(normalized, (0, 0, None))(xs, found[0], found[1, 0])
+    assert_all_close([torch.vmap(normalized)(xs, *found), found], [y, expected])
+    assert_all_close([torch.vmap(lambda x: normalized(x, None, None))(xs)], [y])
+
+
 class Block(torch.nn.Module):
     def __init__(self, device, dtype=torch.float64):
         super().__init__()

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from dnnkit.core.arrays import Packed
 from dnnkit.core.errors import InvalidArgument, Unsupported
+from dnnkit.torch.functional.batching import call_for_each
 from dnnkit.torch.functional.options import Options
 
 if TYPE_CHECKING:
@@ -98,6 +99,8 @@ class Registration:
         for key, kernel in kernels.items():
             _LIBRARY.impl(name, _hidden_from_dynamo(kernel), key)
         torch.library.register_fake(overload, lambda *given: self._trace(overload, *given), lib=_LIBRARY)
+        batching_rule = _hidden_from_dynamo(functools.partial(call_for_each, overload))
+        torch.library.register_vmap(overload, batching_rule, lib=_LIBRARY)
         return overload
 
     def _trace(self, overload: Any, *arguments: Any) -> Any:
