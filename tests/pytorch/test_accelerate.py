@@ -217,6 +217,29 @@ def test_a_mistake_gets_pytorchs_error():
         accelerate(fused)
 
 
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda self, x: F.conv2d(x, self.conv.weight, stride=2, padding="same"),
+        lambda self, x: F.conv2d(x, self.conv.weight, padding=(0, -1)),
+        lambda self, x: F.conv1d(x, self.conv.weight),
+        lambda self, x: F.conv2d(x[0], self.conv.weight[..., 0].expand(8, 8, 2)[:, :6]),
+        lambda self, x: F.conv2d(x.to(torch.bfloat16), self.conv.weight.to(torch.bfloat16), self.norm.weight.float()),
+        lambda self, x: F.max_pool2d(x, 2, padding=2),
+        lambda self, x: F.avg_pool2d(x, 3, padding=(1, 2)),
+    ],
+    ids=["strided_same", "crop", "rank", "rank_of_weights", "wide_bias", "max_pool", "avg_pool"],
+)
+def test_so_does_one_that_our_primitives_would_take(forward):
+    ours, theirs, x = tricky(forward)
+    with pytest.raises(RuntimeError) as expected:
+        theirs(x)
+    assert "forward" in vars(accelerate(ours))
+    with pytest.raises(RuntimeError) as found:
+        ours(x)
+    assert str(found.value) == str(expected.value)
+
+
 def test_hooks_see_what_pytorch_would_show():
     ours, theirs, x = made(ResNet)
     seen = {ours: [], theirs: []}

@@ -12,7 +12,7 @@ from dnnkit.core.errors import InvalidArgument, Unsupported
 from dnnkit.torch import functional
 from dnnkit.torch.functional.layouts import holds
 from dnnkit.torch.fusion import folding, linking, records, tape
-from dnnkit.torch.fusion.steps import Act, Add, Conv, Norm, Step, Whole
+from dnnkit.torch.fusion.steps import Act, Add, Conv, Norm, Step, Whole, for_each_axis
 
 # A fused convolution saves its result for backward, and later code may write to that unless PyTorch saves it too.
 _SAVE_THEIR_RESULTS = ("relu", "sigmoid", "tanh")
@@ -115,7 +115,7 @@ class Chain(NamedTuple):
         if options["padding"] == "same":
             return [self.x.shape[0], w.shape[0], *sizes]
         geometry = (0 if options[name] == "valid" else options[name] for name in ("stride", "padding", "dilation"))
-        per_axis = (each if isinstance(each, tuple) else (each,) * len(sizes) for each in geometry)
+        per_axis = (for_each_axis(each, len(sizes)) for each in geometry)
         outputs = (
             (size + 2 * padding - dilation * (window - 1) - 1) // max(stride, 1) + 1
             for size, window, stride, padding, dilation in zip(sizes, w.shape[2:], *per_axis)

@@ -146,14 +146,18 @@ class Scope:
         return self._conv(source, step, constant) if isinstance(step, Conv) else self._norm(source, step, constant)
 
     def _conv(self, source: Value, conv: Conv, constant: bool) -> Value:
-        w = conv.operands[0]
+        w, bias = conv.operands
         head = source._chain if source._chain and source._chain.done is not None else None
-        x = _checked(head.x if head else source._computed(), range(w.dim(), w.dim() + 1))
+        x = _checked(head.x if head else source._computed(), range(conv.rank + 2, conv.rank + 3))
+        if w is None or w.dim() != x.dim():
+            raise Declined(f"it needs weights of {x.dim()} dimensions")
         dtype, device = x.dtype, "cuda" if x.is_cuda else "cpu"
         if torch.is_autocast_enabled(device) and torch.float64 not in (dtype, w.dtype):
             dtype = torch.get_autocast_dtype(device)
         elif w.dtype != dtype:
             raise Declined(f"its input is {dtype} and its weights are {w.dtype}")
+        elif bias is not None and bias.dtype != dtype:
+            raise Declined(f"its input is {dtype} and its bias is {bias.dtype}")
         is_interleaved = _is_channels_last(x)
         stays = x.dim() > 3 and ((is_interleaved and not source._relaid) or _is_channels_last(w))
         if x.is_cuda and (dtype == torch.float64 or not torch.backends.cudnn.enabled):

@@ -36,6 +36,7 @@ class Conv(Step):
 
     options: dict[str, Any]
     transposed: bool
+    rank: int  # the number of spatial axes
 
 
 @dataclass(slots=True, kw_only=True)
@@ -70,12 +71,27 @@ Recogniser = Callable[..., tuple[Any, Step]]
 RECOGNISERS: dict[Any, Recogniser] = {}
 
 
-def _per_axis(value: Any) -> Any:
+def _unwrapped(value: Any) -> Any:
     """PyTorch takes a list of one for every axis."""
     return value if not isinstance(value, list | tuple) else value[0] if len(value) == 1 else tuple(value)
 
 
+def for_each_axis(value: Any, rank: int) -> tuple[Any, ...]:
+    each = _unwrapped(value)
+    return each if isinstance(each, tuple) else (each,) * rank
+
+
+def _check_padding(rank: int, padding: Any, window: Any = None) -> None:
+    """Our primitives would take these paddings, but PyTorch is to raise its error. `window` is that of a pool."""
+    cells = for_each_axis(padding, rank)
+    if any(each < 0 for each in cells):
+        raise Declined("its padding is negative")
+    if window is not None and any(2 * each > size for each, size in zip(cells, for_each_axis(window, rank))):
+        raise Declined("its padding is over half its window")
+
+
 def _conv(
+    rank: int,
     function: Any,
     input: Any,
     weight: Any,
@@ -85,17 +101,16 @@ def _conv(
     dilation: Any = 1,
     groups: int = 1,
 ) -> tuple[Any, Step]:
-    options = {
-        "stride": _per_axis(stride),
-        "padding": _per_axis(padding),
-        "dilation": _per_axis(dilation),
-        "groups": groups,
-    }
-    original = partial(function, stride=stride, padding=padding, dilation=dilation, groups=groups)
-    return input, Conv(function.__name__, original, (weight, bias), options=options, transposed=False)
+    if not isinstance(padding, str):
+        _check_padding(rank, padding)
+    elif padding == "same" and any(each != 1 for each in for_each_axis(stride, rank)):
+        raise Declined("its padding is 'same', and it has a stride")
+    given = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    return input, _convolution(rank, function, weight, bias, given, transposed=False)
 
 
 def _conv_transpose(
+    rank: int,
     function: Any,
     input: Any,
     weight: Any,
@@ -106,15 +121,15 @@ def _conv_transpose(
     groups: int = 1,
     dilation: Any = 1,
 ) -> tuple[Any, Step]:
-    given = {
-        "stride": stride,
-        "padding": padding,
-        "output_padding": output_padding,
-        "groups": groups,
-        "dilation": dilation,
-    }
-    options = {name: _per_axis(value) for name, value in given.items()}
-    return input, Conv(function.__name__, partial(function, **given), (weight, bias), options=options, transposed=True)
+    _check_padding(rank, padding)
+    given = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    given["output_padding"] = output_padding
+    return input, _convolution(rank, function, weight, bias, given, transposed=True)
+
+
+def _convolution(rank: int, function: Any, w: Any, bias: Any, given: dict[str, Any], *, transposed: bool) -> Conv:
+    original, options = partial(function, **given), {name: _unwrapped(value) for name, value in given.items()}
+    return Conv(function.__name__, original, (w, bias), options=options, transposed=transposed, rank=rank)
 
 
 def _batch_norm(
@@ -174,7 +189,7 @@ _SPECIAL: dict[str, Callable[..., Activation]] = {
 
 def _whole(function: Any, ours: Any, rank: int, arguments: tuple[Any, ...], **options: Any) -> Step:
     """`arguments` are PyTorch's, after the input."""
-    ours = partial(ours, **{name: _per_axis(value) for name, value in options.items()})
+    ours = partial(ours, **{name: _unwrapped(value) for name, value in options.items()})
     return Whole(function.__name__, lambda x: function(x, *arguments), ours=ours, ranks=range(rank + 2, rank + 3))
 
 
@@ -191,6 +206,7 @@ def _max_pool(
 ) -> tuple[Any, Step]:
     if return_indices:
         raise Declined("it returns indices")
+    _check_padding(rank, padding, kernel_size)
     geometry = {"window": kernel_size, "stride": stride or None, "padding": padding, "dilation": dilation}
     arguments = kernel_size, stride or (), padding, dilation, ceil_mode
     return input, _whole(function, functional.max_pool, rank, arguments, **geometry, ceil_mode=ceil_mode)
@@ -209,6 +225,7 @@ def _avg_pool(
 ) -> tuple[Any, Step]:
     if divisor_override is not None:
         raise Declined("it has a divisor of its own")
+    _check_padding(rank, padding, kernel_size)
     options = {"window": kernel_size, "stride": stride or None, "padding": padding, "count_padding": count_include_pad}
     arguments = kernel_size, stride or (), padding, ceil_mode, count_include_pad
     return input, _whole(function, functional.avg_pool, rank, arguments, **options, ceil_mode=ceil_mode)
@@ -236,8 +253,8 @@ def _register(recogniser: Callable[..., Any], *names: str) -> None:
 
 
 for _rank in (1, 2, 3):
-    _register(_conv, f"conv{_rank}d")
-    _register(_conv_transpose, f"conv_transpose{_rank}d")
+    _register(partial(_conv, _rank), f"conv{_rank}d")
+    _register(partial(_conv_transpose, _rank), f"conv_transpose{_rank}d")
     _register(partial(_max_pool, _rank), f"max_pool{_rank}d")
     _register(partial(_avg_pool, _rank), f"avg_pool{_rank}d")
     _register(partial(_adaptive_pool, functional.adaptive_avg_pool, _rank), f"adaptive_avg_pool{_rank}d")
