@@ -78,6 +78,7 @@ def test_explain_gives_reasons_and_changes_nothing():
         ("2", "PyTorch"),
     ]
     assert all(text in table for text in ("divisor of its own", "cannot follow", "dnnkit runs 1 operations"))
+    assert (duplicate := copy.deepcopy(table)) == table and duplicate.records == table.records
     torch.testing.assert_close((model.state_dict(), torch.get_rng_state()), (before, state))
     assert not any("forward" in vars(module) for module in model.modules())
 

@@ -42,6 +42,9 @@ class Explanation(str):
         table.records = tuple(found)
         return table
 
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return (self.records,)
+
     def __repr__(self) -> str:
         return str(self)
 
