@@ -1,4 +1,4 @@
-"""`accelerate`."""
+"""Giving a model's modules a `forward` that runs on our kernels, and taking it back."""
 
 import functools
 import itertools
@@ -13,6 +13,8 @@ from dnnkit.torch.walking import Forward
 
 Model = TypeVar("Model", bound=nn.Module)
 
+INSTALLED = "forward", "_replicate_for_data_parallel"  # the attributes that it gives a module
+
 _OUR_FILES = tuple(f"torch.nn.modules.{name}" for name in ("conv", "batchnorm", "pooling"))
 _RECURRENT = (nn.RNN.forward, nn.LSTM.forward, nn.GRU.forward)
 
@@ -25,22 +27,27 @@ def accelerate(model: Model) -> Model:
     """
     for module in restore(model).modules():
         if "forward" not in vars(module) and (methods := _methods_to_walk(module)):
-            install(module, methods)
+            _install(module, methods)
     return model
 
 
 def restore(model: Model) -> Model:
     """Undo `accelerate`, and free the packed weights."""
-    if not isinstance(model, nn.Module):
-        raise InvalidArgument(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    check_model(model)
     packing.forget(itertools.chain(model.parameters(), model.buffers()))
     for module in model.modules():
         if type(vars(module).get("forward")) is Forward:
-            del vars(module)["forward"], vars(module)["_replicate_for_data_parallel"]
+            for name in INSTALLED:
+                del vars(module)[name]
     return model
 
 
-def install(module: nn.Module, methods: frozenset[str]) -> None:
+def check_model(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise InvalidArgument(f"model must be a torch.nn.Module, got {type(model).__name__}")
+
+
+def _install(module: nn.Module, methods: frozenset[str]) -> None:
     vars(module).update(
         forward=Forward(module, methods), _replicate_for_data_parallel=functools.partial(_replica, module)
     )
@@ -58,5 +65,5 @@ def _replica(module: nn.Module) -> nn.Module:
     """DataParallel's shallow copy would otherwise run the original's parameters."""
     replica = type(module)._replicate_for_data_parallel(module)
     if type(forward := vars(module).get("forward")) is Forward:
-        install(replica, forward.methods)
+        _install(replica, forward.methods)
     return replica

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
-from dnnkit.core.errors import InvalidArgument
-from dnnkit.torch.acceleration import accelerate
+from dnnkit.torch.acceleration import INSTALLED, accelerate, check_model
 from dnnkit.torch.fusion import records, recurrent
 from dnnkit.torch.fusion.records import Log, Record
 from dnnkit.torch.fusion.steps import RECOGNISERS
@@ -56,9 +55,8 @@ def explain(model: nn.Module, *inputs: Any, **keywords: Any) -> Explanation:
     the random state are left as they were.
     """
     model = getattr(model, "_orig_mod", model)  # within torch.compile's wrapper
-    if not isinstance(model, nn.Module):
-        raise InvalidArgument(f"model must be a torch.nn.Module, got {type(model).__name__}")
-    log = Log({id(module): name for name, module in model.named_modules()}, is_transparent=False)
+    check_model(model)
+    log = Log({id(module): name for name, module in model.named_modules()})
     inputs, keywords = mapped(torch.clone, Tensor, (inputs, keywords))
     with _borrowed(model), torch.random.fork_rng(sorted({p.device.index for p in model.parameters() if p.is_cuda})):
         for module in accelerate(model).modules():
@@ -92,7 +90,7 @@ def _borrowed(model: nn.Module) -> Iterator[None]:
         yield
     finally:
         for module, state in states:
-            for name in ("forward", "_replicate_for_data_parallel", "_buffers"):
+            for name in (*INSTALLED, "_buffers"):
                 vars(module).pop(name, None)
                 vars(module).update({name: state[name]} if name in state else {})
 

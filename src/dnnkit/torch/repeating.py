@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as globally
 
 from dnnkit.core import settings
 from dnnkit.torch.functional.dispatching import PLAIN_TENSORS, are_plain
 from dnnkit.torch.fusion import tape
+from dnnkit.torch.hooks import global_hooks, own_hooks
 
 MOST_TAPES = 16  # for each module; the oldest goes first
 CALLS_BETWEEN_ATTEMPTS = 64  # after a run that left no tape
@@ -83,15 +83,7 @@ class _State:
         kinds = {kind for module in modules for kind in type(module).__mro__[:-1]}
         tables = (table for each in modules for table in (vars(each), each._parameters, each._buffers, each._modules))
         self._views = [table.values() for table in (*tables, *map(vars, kinds))]
-        self._hooks = [globally._global_forward_hooks, globally._global_forward_pre_hooks]
-        self._hooks += [globally._global_backward_hooks, globally._global_backward_pre_hooks]
-        for each in modules[1:]:
-            self._hooks += [
-                each._forward_hooks,
-                each._forward_pre_hooks,
-                each._backward_hooks,
-                each._backward_pre_hooks,
-            ]
+        self._hooks = [*global_hooks(), *(table for each in modules[1:] for table in own_hooks(each))]
         methods = {
             getattr(type(module), name)
             for module in modules

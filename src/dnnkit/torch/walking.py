@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as globally
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
@@ -14,6 +13,7 @@ from dnnkit.torch.functional.dispatching import PLAIN_TENSORS
 from dnnkit.torch.fusion import records, recurrent, tape
 from dnnkit.torch.fusion.scope import Scope
 from dnnkit.torch.fusion.values import Value
+from dnnkit.torch.hooks import global_hooks, own_hooks
 from dnnkit.torch.repeating import Tapes
 from dnnkit.torch.transparency import PLAIN, is_leaf
 
@@ -83,17 +83,11 @@ class _RecurrentCalls(TorchFunctionMode):
 class _Walk:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
-        self._has_global_hooks = bool(
-            globally._global_forward_hooks
-            or globally._global_forward_pre_hooks
-            or globally._global_backward_hooks
-            or globally._global_backward_pre_hooks
-        )
+        self._has_global_hooks = any(global_hooks())
 
     def call(self, module: nn.Module, arguments: Any, keywords: dict[str, Any]) -> Any:
         """As `module(...)`. Hooks and unknown code get real tensors."""
-        own, kind = module.__dict__, type(module)
-        forward = own.get("forward")
+        forward, kind = module.__dict__.get("forward"), type(module)
         is_ours = (
             forward.module is module and not isinstance(module, nn.RNNBase)
             if type(forward) is Forward
@@ -101,13 +95,7 @@ class _Walk:
         )
         if (
             is_ours
-            and not (
-                own["_forward_hooks"]
-                or own["_forward_pre_hooks"]
-                or own["_backward_hooks"]
-                or own["_backward_pre_hooks"]
-            )
-            and not (self._has_global_hooks or module._compiled_call_impl)
+            and not (self._has_global_hooks or any(own_hooks(module)) or module._compiled_call_impl)
             and kind.__call__ is nn.Module.__call__
             and _are_simple((*arguments, *keywords.values()), (Value,))
         ):

@@ -32,10 +32,10 @@ def agree(ranks: Ranks, call: str, state: Callable[[], tuple[Facts, torch.Tensor
     except Error as error:
         if ranks.alone:
             raise
-        statement, numbers = {"refusal": str(error)}, on_host(*[0] * width)
+        statement, numbers = {"refusal": str(error)}, _on_host(*[0] * width)
     text = json.dumps(statement).encode()
     digest = int.from_bytes(hashlib.blake2b(text, digest_size=_DIGEST_BYTES).digest())
-    rows = ranks.gather(torch.cat([on_host(digest, len(text)), numbers.to(HOST)]))
+    rows = ranks.gather(torch.cat([_on_host(digest, len(text)), numbers.to(HOST)]))
     digests, lengths = rows[:, :2].T.tolist()
     if len(set(digests)) > 1 or "refusal" in statement:
         texts = ranks.gather(torch.frombuffer(bytearray(text.ljust(int(max(lengths)))), dtype=torch.uint8))
@@ -48,12 +48,12 @@ def agree_on_count(ranks: Ranks, call: str, state: Callable[[], tuple[Facts, int
 
     def state_as_tensor() -> tuple[Facts, torch.Tensor]:
         facts, count = state()
-        return facts, on_host(count)
+        return facts, _on_host(count)
 
     return tuple(int(count) for (count,) in agree(ranks, call, state_as_tensor, 1).tolist())
 
 
-def on_host(*numbers: float) -> torch.Tensor:
+def _on_host(*numbers: float) -> torch.Tensor:
     return torch.tensor(numbers, dtype=torch.float64, device=HOST)
 
 

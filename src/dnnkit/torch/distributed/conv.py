@@ -10,6 +10,7 @@ from dnnkit.ops.conv.problem import ConvProblem
 from dnnkit.ops.pool.windows import Windows
 from dnnkit.torch.distributed.partition import Piece
 from dnnkit.torch.distributed.sliding import Parameters, Slide, SlidingLayer, spec_of
+from dnnkit.torch.functional.autocast import cast_layer
 
 
 @torch.compiler.disable
@@ -30,19 +31,18 @@ def split_conv(
 
     Every rank passes the same `w`, `bias` and options, and gets the whole volume's gradients of `w` and `bias`.
     """
-    x, w, bias = _autocast(x), _autocast(w), _autocast(bias, keep=torch.float32)
+    x, w, bias = _autocast(x, w, bias)
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     layer = _Conv(process_group, x, w, bias, dim, options | {"padding_mode": padding_mode})
     return Slide.apply(layer, x, w, bias)
 
 
-def _autocast(tensor: Any, keep: torch.dtype | None = None) -> Any:
-    if not isinstance(tensor, torch.Tensor) or tensor.device.type not in ("cpu", "cuda"):
-        return tensor
-    if not torch.is_autocast_enabled(tensor.device.type):
-        return tensor
-    eligible = tensor.is_floating_point() and tensor.dtype not in (torch.float64, keep)
-    return tensor.to(torch.get_autocast_dtype(tensor.device.type)) if eligible else tensor
+def _autocast(x: Any, w: Any, bias: Any) -> tuple[Any, ...]:
+    """What is wrong is left for the ranks to refuse together."""
+    are_tensors = all(isinstance(each, torch.Tensor) for each in (x, w, x if bias is None else bias))
+    if are_tensors and x.device.type in ("cpu", "cuda") and torch.is_autocast_enabled(x.device.type):
+        return cast_layer(x.device.type, x, w, bias)
+    return x, w, bias
 
 
 class _Conv(SlidingLayer):

@@ -11,8 +11,8 @@ from dnnkit.torch.distributed.agreement import Facts, agree_on_count, shard_fact
 from dnnkit.torch.distributed.conv import split_conv
 from dnnkit.torch.distributed.pool import split_avg_pool, split_max_pool
 from dnnkit.torch.distributed.ranks import Ranks
-from dnnkit.torch.distributed.statistics import Statistics, row_of
-from dnnkit.torch.distributed.sync_batch_norm import SyncBatchNorm, operands
+from dnnkit.torch.distributed.statistics import Statistics
+from dnnkit.torch.distributed.sync_batch_norm import SyncBatchNorm
 
 
 class SplitLayer(nn.Module):
@@ -155,4 +155,4 @@ class SplitBatchNorm(SplitLayer, SyncBatchNorm):
 
         self._compare_parameters_once()
         agree_on_count(ranks, type(self).__name__, state)
-        return Statistics.merged(ranks.gather(row_of(operands(x, residual)[0]))) if self._measures else None
+        return self._gathered_statistics(ranks, x, residual) if self._measures else None

@@ -1,6 +1,6 @@
 """Batch norm with a fused add and activation as a step of autograd, given where its statistics come from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,9 +16,9 @@ from dnnkit.torch.functional.layouts import in_memory
 class Normalization:
     name: str
     ranks: Ranks
-    options: dict[str, Any] = field(default_factory=dict)  # for dk.batch_norm_training
-    merged: Statistics | None = None  # if the statistics are those of all ranks
-    sums_parameter_gradients: bool = False  # over the ranks; otherwise each gives its own part
+    options: dict[str, Any]  # for dk.batch_norm_training
+    merged: Statistics | None  # if the statistics are those of all ranks
+    sums_parameter_gradients: bool  # over the ranks; otherwise each gives its own part
 
 
 class Normalize(torch.autograd.Function):

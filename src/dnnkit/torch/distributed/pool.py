@@ -1,15 +1,14 @@
 """Pooling of a volume that is split between ranks."""
 
-import math
 from typing import Any
 
 import torch
 
 import dnnkit as dk
-from dnnkit.core.dtypes import INT32
 from dnnkit.ops.pool.problem import PoolProblem
 from dnnkit.torch.distributed.partition import Piece
 from dnnkit.torch.distributed.sliding import Parameters, Slide, SlidingLayer
+from dnnkit.torch.functional.pooling import narrowest_index_type
 
 
 @torch.compiler.disable
@@ -48,9 +47,12 @@ def split_avg_pool(
 
 
 class _Pool(SlidingLayer):
-    def parse(self, mode: str, options: dict[str, Any]) -> None:
+    mode: str
+
+    def __init__(self, process_group: Any, x: Any, dim: Any, options: dict[str, Any]) -> None:
+        super().__init__(process_group, x, dim, {}, options)
         self.whole = PoolProblem.parse(
-            mode=mode, x=self.volume, blend=None, return_indices=False, index_dtype="int64", **options
+            mode=self.mode, x=self.volume, blend=None, return_indices=False, index_dtype="int64", **options
         )
         self.partition(self.whole.axes, self.volume.shape[1])
 
@@ -61,16 +63,15 @@ class _Pool(SlidingLayer):
 
 
 class _MaxPool(_Pool):
-    name = "split_max_pool"
+    name, mode = "split_max_pool", "max"
 
     def __init__(self, process_group: Any, x: Any, dim: Any, options: dict[str, Any]) -> None:
-        super().__init__(process_group, x, dim, {}, options)
-        self.parse("max", options)
+        super().__init__(process_group, x, dim, options)
         self.blank_value = self.volume.dtype.lowest
         self.keeps_indices = x.requires_grad and torch.is_grad_enabled()
 
     def forward(self, piece: Piece, x: torch.Tensor, parameters: Parameters, out: torch.Tensor) -> torch.Tensor | None:
-        index_dtype = "int32" if math.prod(x.shape[2:]) <= INT32.limits[1] else "int64"
+        index_dtype = narrowest_index_type(x)
         result = dk.max_pool(
             x, **self.geometry(piece), return_indices=self.keeps_indices, index_dtype=index_dtype, out=out
         )
@@ -81,11 +82,7 @@ class _MaxPool(_Pool):
 
 
 class _AvgPool(_Pool):
-    name = "split_avg_pool"
-
-    def __init__(self, process_group: Any, x: Any, dim: Any, options: dict[str, Any]) -> None:
-        super().__init__(process_group, x, dim, {}, options)
-        self.parse("avg", options)
+    name, mode = "split_avg_pool", "avg"
 
     def geometry(self, piece: Piece) -> dict[str, Any]:
         return super().geometry(piece) | {"count_padding": self.whole.count_padding}

@@ -81,7 +81,7 @@ class SyncBatchNorm(_BatchNorm):
         """`residual` is shaped like `input`, and is added before the activation."""
         ranks = Ranks(self.process_group)
         merged = self._merged_statistics(ranks, input, residual)
-        x, residual = operands(input, residual)
+        x, residual = _operands(input, residual)
         options = {"eps": self.eps, "activation": self.activation}
         tracks = self.training and self.track_running_stats and self.running_mean is not None
         if not self._measures:
@@ -122,14 +122,17 @@ class SyncBatchNorm(_BatchNorm):
             return None
         if ranks.carrier(x.device if isinstance(x, torch.Tensor) else HOST) != HOST:
             self._checked_facts(x, residual)  # Comparing them would make the host wait for the card.
-            return Statistics.merged(ranks.gather(row_of(operands(x, residual)[0])))
+            return self._gathered_statistics(ranks, x, residual)
         rows = agree(
             ranks,
             type(self).__name__,
-            lambda: (self._checked_facts(x, residual), row_of(operands(x, residual)[0])),
+            lambda: (self._checked_facts(x, residual), row_of(_operands(x, residual)[0])),
             row_width(self.num_features),
         )
         return Statistics.merged(rows.to(x.device))
+
+    def _gathered_statistics(self, ranks: Ranks, x: torch.Tensor, residual: torch.Tensor | None) -> Statistics:
+        return Statistics.merged(ranks.gather(row_of(_operands(x, residual)[0])))
 
     def _checked_facts(self, x: Any, residual: Any) -> Facts:
         """Refuses wrong arguments before any collective, and gives what all ranks must have in common."""
@@ -159,7 +162,7 @@ class SyncBatchNorm(_BatchNorm):
         }
 
 
-def operands(x: torch.Tensor, residual: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor | None]:
+def _operands(x: torch.Tensor, residual: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor | None]:
     """As the kernels take them. Under autocast their types may differ, and the sum then has the wider one."""
     if residual is not None:
         dtype = torch.promote_types(x.dtype, residual.dtype)

@@ -84,6 +84,10 @@ def adaptive_avg_pool(x: Tensor, output_size: OutputSize = 1, *, algorithm: str 
     return _ADAPTIVE_AVERAGE(x, output_size=_output_sizes(x, output_size), algorithm=algorithm)
 
 
+def narrowest_index_type(x: Tensor) -> str:
+    return "int32" if math.prod(x.shape[2:]) < 2**31 else "int64"
+
+
 def _maxima(
     operator: Operator, x: Tensor, geometry: Options, propagate_nan: bool, wanted: bool, dtype: Any, algorithm: str
 ) -> Tensor | Maxima:
@@ -149,7 +153,7 @@ class _MaxPool(_Pool):
     def recorded_as(self, tensors: Sequence[Any], options: Options) -> Any:
         if options["return_indices"] is not False:
             return None
-        dtype = "int32" if math.prod(tensors[0].shape[2:]) < 2**31 else "int64"
+        dtype = narrowest_index_type(tensors[0])
         return self(*tensors, **options | {"return_indices": True, "index_dtype": dtype})[0], None
 
     def keep(self, ctx: Any, results: Any, x: Tensor) -> None:

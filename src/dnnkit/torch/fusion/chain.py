@@ -139,8 +139,7 @@ class Chain(NamedTuple):
     def _convolve(self, conv: Conv) -> Tensor:
         if self.constant and not self.is_recorded:
             return folding.convolve(self.x, conv, self.norm, self.dtype, **self._epilogue)
-        function: Any = functional.conv_transpose if conv.transposed else functional.conv
-        return tape.perform(function, self.x, *conv.operands, **conv.options, **self._epilogue)
+        return tape.perform(conv.ours, self.x, *conv.operands, **conv.options, **self._epilogue)
 
     def _normalize(self) -> Tensor:
         norm = self.norm

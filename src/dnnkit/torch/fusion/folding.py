@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 import dnnkit as dk
-from dnnkit.torch import functional
 from dnnkit.torch.functional.convolution import CONV, TRANSPOSE
 from dnnkit.torch.functional.dispatching import are_plain
 from dnnkit.torch.functional.operators import Operator
@@ -23,9 +22,8 @@ def convolve(x: Tensor, conv: Conv, norm: Norm | None, dtype: torch.dtype, **epi
     tensors, eps = (*conv.operands, *(norm.operands if norm else [None] * 4)), norm.eps if norm else 0.0
     # A CUDA graph would replay the address of weights that were packed for an earlier state.
     if x.is_cuda and (not are_plain([x]) or torch.cuda.is_current_stream_capturing()):
-        w, bias = fold(*tensors, eps=eps, groups=conv.options["groups"], transposed=conv.transposed)
-        function = functional.conv_transpose if conv.transposed else functional.conv
-        return function(x, w, bias, **conv.options, **epilogue)
+        w, bias = _fold(*tensors, eps=eps, groups=conv.options["groups"], transposed=conv.transposed)
+        return conv.ours(x, w, bias, **conv.options, **epilogue)
     options = conv.options | {"activation": epilogue["activation"], "algorithm": "auto", "eps": eps}
     x = x if x.dtype is dtype else tape.perform(Tensor.to, x, dtype)
     if conv.transposed:
@@ -33,7 +31,7 @@ def convolve(x: Tensor, conv: Conv, norm: Norm | None, dtype: torch.dtype, **epi
     return _CONV(x, *tensors, epilogue.get("residual"), **options, padding_mode="zeros")
 
 
-def fold(
+def _fold(
     w: Tensor, bias: Any, mean: Any, variance: Any, scale: Any, shift: Any, *, eps: float, groups: int, transposed: bool
 ) -> tuple[Tensor, Tensor | None]:
     """In at least float32. The weights are then rounded to their own type."""
@@ -74,7 +72,7 @@ class _Folded(Operator):
 
         def pack() -> _Weights:
             with torch.no_grad():
-                w, bias = fold(*parameters, eps=eps, groups=options["groups"], transposed=self._plain is TRANSPOSE)
+                w, bias = _fold(*parameters, eps=eps, groups=options["groups"], transposed=self._plain is TRANSPOSE)
                 bias = None if bias is None else _as_bias(bias.detach(), x).clone()
                 return _Weights(dk.pack(w.detach().to(x.dtype)), bias)
 

@@ -21,11 +21,15 @@ class Log:
     names: dict[int, str]  # of the modules, by their ids
     records: list[Record] = field(default_factory=list)
     module: str = ""
-    is_transparent: bool = True  # whether that module's code runs on Values
+    is_transparent: bool = False  # whether that module's code runs on Values
     hushed: bool = False  # within a call that has its record
 
 
 log: ContextVar[Log | None] = ContextVar("dnnkit.torch.log", default=None)
+
+
+def present_module() -> str:
+    return current.module if (current := log.get()) else ""
 
 
 def ours(steps: Sequence[Any]) -> AbstractContextManager[None]:

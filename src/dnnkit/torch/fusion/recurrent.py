@@ -17,18 +17,18 @@ CELLS = {torch.lstm: "lstm", torch.gru: "gru", torch.rnn_tanh: "tanh", torch.rnn
 
 
 def call(function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    step = Step(function.__name__, function, where=log.module if (log := records.log.get()) else "")
+    step = Step(function.__name__, function, where=records.present_module())
     try:
-        if keywords or len(arguments) != 9 or not are_usual(arguments[0]):
+        if keywords or len(arguments) != 9 or not _is_usual(arguments[0]):
             raise Declined("its input is not a dense floating tensor on the CPU or a GPU")
         with records.ours([step]):
-            return (_packed if isinstance(arguments[3], list | tuple) else _padded)(CELLS[function], *arguments)
+            return (_ragged if isinstance(arguments[3], list | tuple) else _padded)(CELLS[function], *arguments)
     except (Declined, dk.InvalidArgument, dk.Unsupported) as refusal:
         with records.declined(step.name, str(refusal)):
             return function(*arguments, **keywords)
 
 
-def are_usual(x: Any) -> bool:
+def _is_usual(x: Any) -> bool:
     return isinstance(x, Tensor) and x.is_floating_point() and (x.is_cpu or x.is_cuda) and not x.is_nested
 
 
@@ -66,7 +66,7 @@ def _padded(
     return y.transpose(0, 1) if batch_first else y, h, *[c] * (cell == "lstm")
 
 
-def _packed(cell: str, data: Tensor, batch_sizes: Tensor, *others: Any) -> tuple[Tensor, ...]:
+def _ragged(cell: str, data: Tensor, batch_sizes: Tensor, *others: Any) -> tuple[Tensor, ...]:
     """A PackedSequence, whose sequences are sorted from the longest."""
     if not are_plain([data]):
         raise Declined("the lengths of a PackedSequence cannot be traced")

@@ -68,10 +68,6 @@ class Scope:
         self._pay_updates()
         return results
 
-    def restore(self, tensor: Tensor) -> Tensor:
-        with records.hushed():
-            return tape.perform(Tensor.contiguous, tensor)
-
     def apply(self, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if arguments and type(arguments[0]) is Value:
             function = _OPERATORS.get(function, function)
@@ -126,8 +122,7 @@ class Scope:
         return self.call(function, arguments, keywords)
 
     def _take(self, source: Any, step: Step) -> Any:
-        if log := records.log.get():
-            step.where = log.module
+        step.where = records.present_module()
         if isinstance(step, Add):
             return self._add(source, step)
         if type(source) is not Value:  # The code could write to it unseen.

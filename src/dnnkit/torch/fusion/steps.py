@@ -38,6 +38,10 @@ class Conv(Step):
     transposed: bool
     rank: int  # the number of spatial axes
 
+    @property
+    def ours(self) -> Callable[..., Tensor]:
+        return functional.conv_transpose if self.transposed else functional.conv
+
 
 @dataclass(slots=True, kw_only=True)
 class Norm(Step):

@@ -30,7 +30,7 @@ class _Call(NamedTuple):
     last_uses: list[int]
 
 
-class _Packed:
+class _Origins:
     """The tensors that a tape's Kept arguments were made from, as they were then."""
 
     def __init__(self) -> None:
@@ -54,9 +54,9 @@ class _Packed:
 
 class Tape:
     def __init__(
-        self, calls: list[_Call], memory: list[Any], kept: dict[int, weakref.ref[Kept]], packed: _Packed
+        self, calls: list[_Call], memory: list[Any], kept: dict[int, weakref.ref[Kept]], origins: _Origins
     ) -> None:
-        self._calls, self._memory, self._kept, self._packed = calls, memory, kept, packed
+        self._calls, self._memory, self._kept, self._origins = calls, memory, kept, origins
 
     def loaded(self, x: Tensor) -> list[Any] | None:
         """The memory to `play` on, or None if the tape is stale."""
@@ -65,7 +65,7 @@ class Tape:
             if (found := reference()) is None:
                 return None
             memory[place] = found
-        return memory if self._packed.are_unchanged() else None
+        return memory if self._origins.are_unchanged() else None
 
     def play(self, memory: list[Any]) -> Any:
         at = memory.__getitem__
@@ -85,7 +85,7 @@ class Recorder:
         self._memory: list[Any] = [None]
         self._kept: dict[int, weakref.ref[Kept]] = {}
         self._places = WeakIdKeyDictionary({x: 0})
-        self._packed, self._counters = _Packed(), Counter[Tensor]()
+        self._origins, self._counters = _Origins(), Counter[Tensor]()
 
     def reads(self, tensors: Iterable[Tensor | None]) -> None:
         self.is_sound &= all(each is None or id(each) in self._watched for each in tensors)
@@ -93,7 +93,7 @@ class Recorder:
     def packs(self, tensors: Sequence[Tensor | None], statistics: Sequence[Tensor]) -> None:
         self.reads(tensors)
         if self.is_sound:
-            self._packed.add([each for each in tensors if each is not None], statistics)
+            self._origins.add([each for each in tensors if each is not None], statistics)
 
     def counts(self, counter: Tensor) -> None:
         self.reads([counter])
@@ -121,7 +121,7 @@ class Recorder:
         last_users = {place: call for call in calls for place in call.sources}
         for place, call in last_users.items():
             call.last_uses.append(place)
-        return Tape(calls, [*self._memory, None], self._kept, self._packed) if self.is_sound else None
+        return Tape(calls, [*self._memory, None], self._kept, self._origins) if self.is_sound else None
 
     def _bound(self, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, list[int]]:
         """A function of positional arguments alone, and their places."""

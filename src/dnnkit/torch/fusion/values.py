@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from dnnkit.torch.fusion import records, tape
 from dnnkit.torch.fusion.chain import Chain
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ class Value:
     def _restored(self) -> Tensor:
         tensor = self._computed()
         if self._relaid:
-            tensor = self._tensor = self._scope.restore(tensor)
+            with records.hushed():
+                tensor = self._tensor = tape.perform(Tensor.contiguous, tensor)
             self._relaid = False
         return tensor
 
