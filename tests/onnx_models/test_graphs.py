@@ -36,6 +36,9 @@ FUSED = {
     "a = Conv(x, w) r = Relu(a) n = BatchNormalization(r, b, b, b, v) s = Div(n, c) y = Elu(s)": "conv batch_norm",
     "a = Conv(x, w) e = Conv(a, w) k = Concat<axis=1>(a, e) p = Relu(k) y = Concat<axis=1>(k, p)": "conv conv activate",
     "p = Pad(x, rim, low) a = Conv<pads=[1, 0, 0, 1]>(p, w) y = Relu(a)": "conv",
+    "e = Conv(x, w) a = Conv(e, w) s = Add(a, e) n = BatchNormalization(s, b, b, b, v) y = Mul(n, c)": (
+        "conv conv batch_norm"
+    ),
     # What must not fuse, or must wait for its residual.
     "a = Conv(x, w) r = Relu(a) y = Add(a, r)": "conv activate arithmetic",
     "a = Conv(x, w) y = Add(a, a)": "conv arithmetic",
@@ -57,6 +60,12 @@ def test_what_is_fused(body):
 def test_an_output_is_not_fused_away_or_overwritten():
     body = "a = Conv(x, w) r = Relu(a) y = Tanh(r) z = Identity(x) k = Identity(b)"
     agrees(model_of(body, IMAGE, "y, a, r, z, k", **CONSTANTS), IMAGE)
+
+
+def test_a_residual_of_a_higher_rank_moves_the_channels():
+    inputs = {"x": normal(8, 8, 5, 6), "r": normal(2, 1, 1, 1, 1)}
+    body = "a = Conv(x, w) s = Add(a, r) n = BatchNormalization(s, b, b, b, v) y = Mul(n, c)"
+    agrees(model_of(body, inputs, **CONSTANTS), inputs)
 
 
 def test_a_chain_of_layers_takes_two_places():

@@ -58,7 +58,8 @@ class _Fuser:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._uses = graph, graph.uses()
         self._producers: dict[str, Node] = {}
-        self._ranks: dict[str, int] = {}  # where they are known
+        self._ranks = {name: value.ndim for name, value in graph.constants.items()}  # where they are known
+        self._ranks |= {each.name: len(each.shape) for each in graph.inputs if each.shape is not None}
 
     def run(self) -> None:
         """A node that absorbs another takes its turn, since a residual may not be ready before."""
@@ -79,7 +80,9 @@ class _Fuser:
 
     def _note_rank(self, node: Node, name: str) -> None:
         if node.operator in _CONVOLUTIONS and node.inputs[1] in self._graph.constants:
-            self._ranks[name] = self._graph.constants[node.inputs[1]].ndim
+            rank, residual = self._graph.constants[node.inputs[1]].ndim, node.input(3)
+            if not residual or residual in self._ranks:  # Any other residual may broadcast to more dimensions.
+                self._ranks[name] = max(rank, self._ranks.get(residual, 0))
         elif node.operator in _KEEP_THE_RANK and node.inputs[0] in self._ranks:
             self._ranks[name] = self._ranks[node.inputs[0]]
 
@@ -150,7 +153,7 @@ def _as_affine(node: Node, given: list[np.ndarray], leads: bool, channels: int, 
             found = factor, shift - mean * factor
         elif (node.operator in ("Add", "Mul") or (node.operator in ("Sub", "Div") and leads)) and rank:
             shape = (1,) * (rank - given[0].ndim) + given[0].shape
-            if shape not in ((1,) * rank, (1, channels, *[1] * (rank - 2))):
+            if len(shape) > rank or shape not in ((1,) * rank, (1, channels, *[1] * (rank - 2))):
                 return None
             c, ones = np.resize(given[0].astype(np.float64), channels), np.ones(channels)
             found = {"Add": (ones, c), "Sub": (ones, -c), "Mul": (c, 0 * ones), "Div": (1 / c, 0 * ones)}[node.operator]
