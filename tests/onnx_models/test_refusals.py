@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dnnkit as dk
-from dnnkit.onnx import elements, prepare
+from dnnkit.onnx import limits, prepare
 from tests.onnx_models.common import assert_near, judged, model_of, normal
 
 IMAGE = {"x": normal(1, 2, 4, 4)}
@@ -71,7 +71,7 @@ def test_a_result_beyond_any_memory():
 
 
 def test_many_constants_are_limited_together(monkeypatch):
-    monkeypatch.setattr(elements, "MOST_FOLDED_BYTES", 5000)
+    monkeypatch.setattr(limits, "MOST_FOLDED_BYTES", 5000)
     model = model_of("a = ConstantOfShape(s) b = Neg(a) y = Neg(b)", IMAGE, s=[500])
     assert "limit of 5,000 bytes" in refusal(dk.InvalidArgument, prepare, model)
 

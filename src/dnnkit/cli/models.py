@@ -56,7 +56,7 @@ def open_model(
 ) -> Opened:
     if given and (shapes or batch):
         raise InvalidArgument("--shape and --batch-size are for random inputs, so they do not go with files")
-    model, files = load("backend").Backend.prepare(path, str(values.device(device))), load("files")
-    return Opened(
-        model, files.loaded(given, model.inputs) if given else files.drawn(model.inputs, shapes or (), batch, seed)
-    )
+    model = load("backend").Backend.prepare(path, str(values.device(device)))
+    if given:
+        return Opened(model, load("files").loaded(given, model.inputs))
+    return Opened(model, load("random_inputs").drawn(model.inputs, shapes or (), batch, seed))

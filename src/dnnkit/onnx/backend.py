@@ -25,7 +25,6 @@ class Backend(base.Backend):
         """Check, fold, fuse and pack a model: a ModelProto, its bytes or its path. `device` is CPU, CUDA or CUDA:N."""
         opened, graph = open_device(device), read(model)
         optimize(graph, opened.pack)
-
         return PreparedModel(graph, opened)
 
     @classmethod

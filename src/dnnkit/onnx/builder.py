@@ -15,7 +15,7 @@ from dnnkit.core.arrays import Packed
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.spec import channels_last_order
 from dnnkit.dispatch.plan import bind_all
-from dnnkit.onnx import elements
+from dnnkit.onnx import elements, limits
 from dnnkit.onnx.graph import Node
 from dnnkit.onnx.tensors import Shape, Tensor
 from dnnkit.ops.copy.api import copy
@@ -67,9 +67,9 @@ class Builder:
         return [operator.index(each) for each in self.known(value).ravel().tolist()]
 
     def allow_constant(self, shape: Sequence[int], dtype: Any) -> None:
-        self._folded_bytes += elements.constant_bytes(shape, dtype)
-        if self._folded_bytes > elements.MOST_FOLDED_BYTES:
-            raise InvalidArgument(f"the computed constants pass the limit of {elements.MOST_FOLDED_BYTES:,} bytes")
+        self._folded_bytes += limits.constant_bytes(shape, dtype)
+        if self._folded_bytes > limits.MOST_FOLDED_BYTES:
+            raise InvalidArgument(f"the computed constants pass the limit of {limits.MOST_FOLDED_BYTES:,} bytes")
 
     def once(self, make: Callable[[], Any], *operands: Value) -> Any:
         """What follows from a node's constants is shared by the programs for every shape."""

@@ -1,7 +1,5 @@
-"""ONNX's element types, and the limits on constants."""
+"""ONNX's element types."""
 
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +7,6 @@ import onnx
 
 from dnnkit.core.dtypes import ARRAY_DTYPES, DTYPES
 from dnnkit.core.errors import InvalidArgument, Unsupported
-
-MOST_CONSTANT_BYTES = 1 << 30  # of one that is computed; one that the file spells out may be larger
-MOST_FOLDED_BYTES = 8 << 30  # of all of them
 
 
 def dtype_of(code: int) -> np.dtype[Any]:
@@ -34,17 +29,6 @@ def check_runs(dtype: np.dtype[Any]) -> None:
     if dtype.name not in ARRAY_DTYPES:
         name = "string" if dtype.hasobject else dtype.name
         raise Unsupported(f"no kernel takes {name}; the types are {', '.join(ARRAY_DTYPES)}")
-
-
-def constant_bytes(shape: Sequence[int], dtype: Any) -> int:
-    """Call it before allocating."""
-    if min(shape, default=0) < 0:
-        raise InvalidArgument(f"the shape {tuple(shape)} has a negative size")
-    if (size := math.prod(shape) * np.dtype(dtype).itemsize) > MOST_CONSTANT_BYTES:
-        raise InvalidArgument(
-            f"a constant of shape {tuple(shape)} would take {size:,} bytes, over the limit of {MOST_CONSTANT_BYTES:,}"
-        )
-    return size
 
 
 def numpy_dtype(dtype: Any) -> np.dtype[Any]:

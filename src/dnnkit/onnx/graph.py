@@ -57,12 +57,9 @@ class Graph:
     constants: dict[str, Any]  # NumPy arrays, and in the end packed weights
     _added: int = field(default=0, repr=False)
 
-    def new_name(self) -> str:
-        self._added += 1
-        return f"\0{self._added}"
-
     def add_constant(self, value: Any) -> str:
-        self.constants[name := self.new_name()] = value
+        self._added += 1
+        self.constants[name := f"\0{self._added}"] = value
         return name
 
     def uses(self) -> Counter[str]:
@@ -78,6 +75,10 @@ class Graph:
                 needed.update(node.inputs)
         self.nodes = kept[::-1]
         self.constants = {name: value for name, value in self.constants.items() if name in needed}
+
+
+def listed(names: list[str], most: int) -> str:
+    return (", ".join(map(repr, names[:most])) or "none") + f" and {len(names) - most} more" * (len(names) > most)
 
 
 @contextmanager

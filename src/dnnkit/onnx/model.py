@@ -10,12 +10,13 @@ from onnx.backend.base import BackendRep, namedtupledict
 from dnnkit.core import foreign, forking, settings
 from dnnkit.core.errors import InvalidArgument, Unsupported
 from dnnkit.onnx.builder import NeedsValues
-from dnnkit.onnx.graph import Graph, Signature
+from dnnkit.onnx.graph import Graph, Signature, listed
 from dnnkit.onnx.running.devices import Host
 from dnnkit.onnx.running.program import Program
 
 MOST_PROGRAMS = 8  # each with its arenas; the one that has been idle for longest goes first
 MOST_KNOWN_ELEMENTS = 4096  # of an input whose values decide the steps, as a shape or a scale does
+INPUTS_NAMED = 8  # in an error
 
 
 class PreparedModel(BackendRep):
@@ -94,14 +95,12 @@ def arrays_by_name(names: list[str], inputs: Any) -> dict[str, np.ndarray]:
     if not isinstance(inputs, Mapping):
         given = inputs if isinstance(inputs, list | tuple) else [inputs]
         if len(given) != len(names):
-            raise InvalidArgument(f"the model's inputs are {_listed(names)}, but {len(given)} arrays were given")
+            raise InvalidArgument(
+                f"the model's inputs are {listed(names, INPUTS_NAMED)}, but {len(given)} arrays were given"
+            )
         inputs = dict(zip(names, given))
     if inputs.keys() != set(names):
         strange, missing = [name for name in inputs if name not in names], [n for n in names if n not in inputs]
         fault = f"there is no input {strange[0]!r}" if strange else f"the input {missing[0]!r} is missing"
-        raise InvalidArgument(f"{fault}; the model's inputs are {_listed(names)}")
+        raise InvalidArgument(f"{fault}; the model's inputs are {listed(names, INPUTS_NAMED)}")
     return {name: foreign.to_host(f"the input {name!r}", inputs[name]) for name in names}
-
-
-def _listed(names: list[str]) -> str:
-    return (", ".join(map(repr, names[:8])) or "none") + f" and {len(names) - 8} more" * (len(names) > 8)

@@ -1,6 +1,5 @@
 """From a file or a ModelProto to a checked Graph."""
 
-import inspect
 import os
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,10 @@ from dnnkit.core.dtypes import FLOAT32
 from dnnkit.core.errors import InvalidArgument, Unsupported
 from dnnkit.onnx.elements import check_runs, dtype_of
 from dnnkit.onnx.graph import Graph, Node, Signature, blaming
-from dnnkit.onnx.operators import OPERATORS, SHAPE_ARITHMETIC
 from dnnkit.onnx.stored import array_of
+from dnnkit.onnx.support import check_supported
 
 MOST_FILE_BYTES = 2**31 - 1  # Protocol Buffers' own limit
-NODES_NAMED = 3  # for each unsupported operator
 
 
 def read(model: Any) -> Graph:
@@ -37,7 +35,7 @@ def read(model: Any) -> Graph:
         graph = _outline(proto.graph, opsets)
         nodes = dict(zip(graph.nodes, proto.graph.node))
         graph.prune()
-        _check_supported(graph, nodes)
+        check_supported(graph, nodes)
         for node in graph.nodes:
             with blaming(node):
                 _check_schema(nodes[node], opsets, proto.ir_version)
@@ -115,37 +113,6 @@ def _signature(value: Any) -> Signature:
         for each in declared.shape.dim
     )
     return Signature(value.name, dtype, shape if declared.HasField("shape") else None)
-
-
-def _check_supported(graph: Graph, protos: dict[Node, Any]) -> None:
-    data, faults = {each.name for each in graph.inputs}, dict[str, list[str]]()
-    for node in graph.nodes:
-        reads_data, fault = not data.isdisjoint(node.inputs), None
-        data.update(filter(None, node.outputs) if reads_data and node.operator not in ("Shape", "Size") else ())
-        if node.operator not in OPERATORS:
-            fault = node.operator
-        elif node.operator in SHAPE_ARITHMETIC and reads_data:
-            fault = f"{node.operator} on other than shapes and constants"
-        elif node.operator in ("BatchNormalization", "Dropout") and node.opset < 7:
-            fault = f"{node.operator} before opset 7"  # where it trains by default
-        elif extra := _unknown_attributes(node.operator, protos[node]):
-            fault = f"{node.operator} with the attribute {extra[0]}"
-        if fault:
-            faults.setdefault(fault, []).append(node.name)
-    if faults:
-        raise Unsupported(f"unsupported operators: {'; '.join(f'{key} ({_some(of)})' for key, of in faults.items())}")
-
-
-def _unknown_attributes(operator: str, proto: Any) -> list[str]:
-    parameters = inspect.signature(OPERATORS[operator]).parameters
-    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        return []  # The schema judges them.
-    return [each.name for each in proto.attribute if each.name not in parameters]
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - NODES_NAMED} more" * (len(names) > NODES_NAMED)
-    return f"node{'s' * (len(names) > 1)} {', '.join(map(repr, names[:NODES_NAMED]))}{more}"
 
 
 def _check_schema(node: Any, opsets: dict[str, int], ir_version: int) -> None:

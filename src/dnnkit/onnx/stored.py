@@ -9,7 +9,8 @@ import onnx
 from onnx import numpy_helper
 
 from dnnkit.core.errors import InvalidArgument
-from dnnkit.onnx.elements import constant_bytes, dtype_of
+from dnnkit.onnx.elements import dtype_of
+from dnnkit.onnx.limits import constant_bytes
 
 
 def array_of(tensor: Any, model_path: Path | None) -> np.ndarray:

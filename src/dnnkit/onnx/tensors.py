@@ -41,7 +41,7 @@ class Tensor:
         return math.prod(self.shape)
 
     @property
-    def lineage(self) -> list["Tensor"]:
+    def _lineage(self) -> list["Tensor"]:
         """From itself to its owner."""
         found = [self]
         while parent := found[-1]._parent:
@@ -50,12 +50,12 @@ class Tensor:
 
     @property
     def owner(self) -> "Tensor":
-        return self.lineage[-1]
+        return self._lineage[-1]
 
     @property
     def layout(self) -> Layout:
         layout: Any = None
-        for tensor in reversed(self.lineage):
+        for tensor in reversed(self._lineage):
             layout = tensor._derive(layout)
         return Layout(*layout)
 

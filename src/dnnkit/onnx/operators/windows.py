@@ -11,7 +11,7 @@ Sizes = Sequence[int]
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
-def pairs_of(pads: Sizes | None, rank: int) -> tuple[tuple[int, int], ...]:
+def _pairs_of(pads: Sizes | None, rank: int) -> tuple[tuple[int, int], ...]:
     if pads and len(pads) != 2 * rank:
         raise InvalidArgument(f"it has {len(pads)} pads for {rank} spatial axes")
     return tuple(zip(pads, pads[rank:])) if pads else ((0, 0),) * rank
@@ -30,7 +30,7 @@ def geometry(
     if len(image) != len(window) or list(kernel_shape or window) != list(window):
         raise InvalidArgument(f"a window of {tuple(window)} does not suit kernel_shape or an image of {tuple(image)}")
     stride, dilation = (tuple(each or [1] * len(image)) for each in (strides, dilations))
-    padding = pairs_of(
+    padding = _pairs_of(
         None if checks.one_of("auto_pad", auto_pad or "NOTSET", AUTO_PADS) != "NOTSET" else pads, len(image)
     )
     if auto_pad.startswith("SAME"):

@@ -7,13 +7,13 @@ import numpy as np
 from dnnkit.core.arrays import Packed
 from dnnkit.onnx.builder import Builder
 from dnnkit.onnx.graph import Graph
-from dnnkit.onnx.passes import constants, fusing, quantized
+from dnnkit.onnx.passes import folding, fusing, packing, quantized
 
 
 def optimize(graph: Graph, pack: Callable[[np.ndarray], Packed]) -> None:
     builder = Builder(pack)
-    constants.fold(graph, builder, but="DequantizeLinear")  # Integer kernels want the codes of their weights.
+    folding.fold(graph, builder, but="DequantizeLinear")  # Integer kernels want the codes of their weights.
     quantized.fuse(graph)
-    constants.fold(graph, builder)
+    folding.fold(graph, builder)
     fusing.fuse(graph)
-    constants.pack_weights(graph, pack)
+    packing.pack_weights(graph, pack)

@@ -20,7 +20,7 @@ class _Coding(NamedTuple):
     axis: int
 
     @property
-    def is_one_byte_scale(self) -> bool:
+    def is_bytes_with_one_scale(self) -> bool:
         return self.scale.size == 1 and self.zero_point.dtype in _BYTES
 
     @property
@@ -48,19 +48,19 @@ class _Fuser:
 
     def fuse(self, node: Node) -> None:
         x = self._dequantized.get(node.input(0))
-        if not x or not x.is_one_byte_scale or not node.outputs[0] or any(node.outputs[1:]):
+        if not x or not x.is_bytes_with_one_scale or not node.outputs[0] or any(node.outputs[1:]):
             return
         absorbed, attributes = [], {}
         if (reader := self._only_readers.get(node.outputs[0])) and (found := known_activation(self._graph, reader)):
             absorbed, attributes = [reader], {"activation": found}
             reader = self._only_readers.get(reader.outputs[0])
         y = self._coding(reader, reader.outputs[0]) if reader and reader.operator == "QuantizeLinear" else None
-        if reader and y and y.is_one_byte_scale:
+        if reader and y and y.is_bytes_with_one_scale:
             absorbed.append(reader)
         else:
             y = None
         other = self._dequantized.get(node.input(1))
-        if node.operator == "Add" and y and other and other.is_one_byte_scale:
+        if node.operator == "Add" and y and other and other.is_bytes_with_one_scale:
             node.operator = f"{MICROSOFT}QLinearAdd"
             node.inputs = [*self._operand(x), *self._operand(other), *self._operand(y)[1:]]
         elif node.operator in _MOVE_CODES:

@@ -17,8 +17,6 @@ from dnnkit.onnx.tensors import Tensor
 
 
 class Host:
-    name = "cpu"
-
     def arena(self, size: int) -> Any:
         return aligned_bytes(size)
 
@@ -40,7 +38,7 @@ class Host:
 
 class Card(Host):
     def __init__(self, name: str) -> None:
-        self.name = name
+        self._name = name
         self._placed: dict[int, Any] = {}  # so that the programs for all shapes share a constant
 
     def arena(self, size: int) -> Any:
@@ -70,7 +68,7 @@ class Card(Host):
 
         check_runs(dtype)
         with torch.inference_mode(False):  # or no later run outside that mode could write to it
-            return torch.empty(shape, dtype=ARRAY_DTYPES[dtype.name].torch, device=self.name)
+            return torch.empty(shape, dtype=ARRAY_DTYPES[dtype.name].torch, device=self._name)
 
 
 def open_device(name: Any) -> Host:
