@@ -15,6 +15,7 @@ from dnnkit.cli.replay_input import Complaints, DeviceOption, DriverOption, Inpu
 from dnnkit.cli.running import BAD_INPUT, CHECK_FAILED, heading, load_peers
 from dnnkit.core import checks, settings
 from dnnkit.core.errors import InvalidArgument
+from dnnkit.dispatch.primitive import Primitive
 from dnnkit.profiler.benches import Bench, open_bench
 from dnnkit.profiler.measure import listed, measure
 from dnnkit.profiler.peers import Peer
@@ -70,9 +71,11 @@ class _Replay:
         self._layers = [part for _, parts in self._work for part in parts if isinstance(part, Layer)]
         self._options_for, self._bench = functools.cache(self._merged), functools.cache(self._open_bench)
         self._peers, self._run_on = functools.cache(load_peers), functools.cache(self._describe)
-        known = {each.name for layer in self._layers for each in layer.workload.primitive.algorithms}
-        for name in values.names(options.algorithm) if options.algorithm and known else ():
-            checks.one_of("each of --algorithm", name, ("auto", "all", *sorted(known)))
+        primitives = {layer.workload.primitive for layer in self._layers}
+        for name in values.names(options.algorithm) if options.algorithm and primitives else ():
+            if not any(_takes(primitive, name) for primitive in primitives):
+                known = {each for primitive in primitives for each in primitive.algorithm_names}
+                checks.one_of("each of --algorithm", name, ("auto", "all", *sorted(known)))
 
     def run(self) -> bool:
         """Whether a check failed."""
@@ -128,8 +131,7 @@ class _Replay:
 
     def _measure(self, layer: Layer, options: ReplayOptions) -> list[Row]:
         asked, workload = values.names(options.algorithm), layer.workload
-        known = ("auto", "all", *(each.name for each in workload.primitive.algorithms))
-        if not (algorithms := tuple(name for name in asked if name in known)):
+        if not (algorithms := tuple(name for name in asked if _takes(workload.primitive, name))):
             reason = f"{workload.primitive_name} has no algorithm {' or '.join(asked)}"
             if not self._options.algorithm:
                 raise InvalidArgument(reason)
@@ -183,3 +185,8 @@ class _Replay:
             return describe_run(self._title, algorithms)
         bench, timed = self._bench(device, self._options.threads), not all(options.no_time for options in each)
         return describe_run(self._title, algorithms, bench, self._rivals(device), timed=timed)
+
+
+def _takes(primitive: Primitive, algorithm: str) -> bool:
+    """Whether `dnnkit profile` would take that name for it."""
+    return primitive.own_name(algorithm) in ("auto", "all", *primitive.algorithm_names)

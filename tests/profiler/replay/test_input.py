@@ -16,7 +16,7 @@ from dnnkit.cli import replay as replay_module
 from dnnkit.replay import gathering
 from dnnkit.replay.job import Overrides
 from tests.effort import THOROUGH
-from tests.profiler.common import slightly_off
+from tests.profiler.common import right, slightly_off
 from tests.profiler.replay.common import CONV, CONV_PROBLEM
 
 OTHER = f"{CONV} -k 8"
@@ -116,6 +116,14 @@ def test_a_failed_check_gives_status_1(replay, algorithms):
 def test_an_algorithm_that_a_primitive_lacks_is_unsupported_there(replay):
     rows = replay.rows(f"{CONV}\nMIOpenDriver lrn -n 1 -F 1", "--list --algorithm gemm")
     assert [row["status"] for row in rows] == ["listed", "unsupported"]
+
+
+@pytest.mark.parametrize(
+    ("text", "options"), [(CONV, "--algorithm ALGO_1"), (f"{CONV_PROBLEM} --algorithm algo_1", "")]
+)
+def test_an_algorithm_may_be_asked_for_by_another_name(replay, algorithms, text, options):
+    algorithms(gemm=right, direct=right)
+    assert [row["algorithm"] for row in replay.passes(text, options)] == ["direct"]
 
 
 @pytest.mark.parametrize("options", ["--json", ""])
