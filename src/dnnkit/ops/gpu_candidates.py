@@ -31,6 +31,7 @@ def tilings(
 
 
 def why_not(problem: Problem, settings: Settings) -> str | None:
+    """That of any algorithm that takes every problem, so that only the card can be a reason."""
     return card_of(problem.out.device).why_not()
 
 

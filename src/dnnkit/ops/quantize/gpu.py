@@ -23,6 +23,7 @@ from dnnkit.core.integers import ceil_div
 from dnnkit.core.loops import Loop
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate, OpenKernel, Run
+from dnnkit.ops.gpu_candidates import why_not as why_not
 from dnnkit.ops.quantize.problem import OUT, PARAMETERS, QuantizeProblem, Scaling, X
 
 _TILE = 2048  # elements: 16 for each thread, which is one vector of bytes
@@ -37,10 +38,6 @@ class KernelLoop(NamedTuple):
     x_step: Any
     out_step: Any
     is_axis: Any
-
-
-def why_not(problem: QuantizeProblem, settings: Settings) -> str | None:
-    return card_of(problem.out.device).why_not()
 
 
 def candidates(problem: QuantizeProblem, settings: Settings) -> list[Candidate]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from dnnkit.backends.gpu import launch
-from dnnkit.backends.gpu.card import Card, card_of
+from dnnkit.backends.gpu.card import card_of
 from dnnkit.backends.gpu.program import Program
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate, OpenKernel, Run
@@ -16,10 +16,6 @@ from dnnkit.ops.batch_norm.gpu.layer import KernelNumbers
 from dnnkit.ops.batch_norm.problem import BatchNormProblem, Numbers
 
 _ALIGNMENT = 256
-
-
-def why_not(problem: BatchNormProblem, settings: Settings) -> str | None:
-    return card_of(problem.x.device).why_not()
 
 
 def as_candidate(
@@ -31,7 +27,7 @@ def as_candidate(
     partial_bytes: int = 0,
 ) -> Candidate:
     """The programs lack only their `numbers`. Any partial sums take the slot after the problem's own."""
-    card: Card = card_of(problem.x.device)
+    card = card_of(problem.x.device)
     offsets = problem.temporary_offsets(_ALIGNMENT)
     size = offsets[-1] + partial_bytes
 

@@ -26,7 +26,7 @@ def why_not(problem: BatchNormProblem, settings: Settings) -> str | None:
     if (tiling := tiling_of(problem)).tiles > _MOST_TILES:
         most = _MOST_TILES * tiling.rows * (1 if problem.walk.across else tiling.columns)
         return f"sums about {most} elements a channel at the most, and this has {problem.count}"
-    return binding.why_not(problem, settings)
+    return card_of(problem.out.device).why_not()
 
 
 def tiling_of(problem: BatchNormProblem) -> Tiling:

@@ -19,11 +19,9 @@ from dnnkit.core.integers import ceil_div
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.batch_norm.gpu import binding, elements, reductions, tiles
-from dnnkit.ops.batch_norm.gpu.binding import why_not
 from dnnkit.ops.batch_norm.gpu.layer import KernelNumbers, Layer, Tiling, layer_arguments
 from dnnkit.ops.batch_norm.problem import BatchNormProblem
-
-__all__ = ["candidates", "why_not"]
+from dnnkit.ops.gpu_candidates import why_not as why_not
 
 _MOST_TILES = 256  # the terms of a lane's sum
 _DEEP_PIPELINE_BYTES = 160 << 10  # of shared memory, for two programs

@@ -9,13 +9,11 @@ from dnnkit.core.loops import Loop, merged
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.gpu.binding import as_candidate
-from dnnkit.ops.conv.gpu.direct import why_not
 from dnnkit.ops.conv.gpu.variant import Recipe
 from dnnkit.ops.conv.gpu.weight_gradient import plain
 from dnnkit.ops.conv.gradient_problems import BiasGradientProblem
 from dnnkit.ops.conv.problem import ConvProblem
-
-__all__ = ["candidates", "why_not"]
+from dnnkit.ops.gpu_candidates import why_not as why_not
 
 
 def candidates(problem: BiasGradientProblem, settings: Settings) -> list[Candidate]:

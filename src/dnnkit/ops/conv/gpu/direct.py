@@ -1,18 +1,15 @@
 """Convolution with few inputs to each output: depthwise, and small groups."""
 
-from dnnkit.backends.gpu.card import Card, card_of
+from dnnkit.backends.gpu.card import Card
 from dnnkit.core.settings import Settings
-from dnnkit.dispatch.algorithm import Candidate, Problem
+from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.gpu import copying, depthwise, directions, plain, small_groups
 from dnnkit.ops.conv.gpu.variant import Variant
 from dnnkit.ops.conv.gpu.weight_gradient import depthwise as depthwise_weights
 from dnnkit.ops.conv.gpu.weight_gradient import plain as plain_weights
 from dnnkit.ops.conv.gpu.weight_gradient import small_groups as small_groups_weights
 from dnnkit.ops.conv.problem import ConvProblem
-
-
-def why_not(problem: Problem, settings: Settings) -> str | None:
-    return card_of(problem.out.device).why_not()
+from dnnkit.ops.gpu_candidates import why_not as why_not
 
 
 def candidates(problem: directions.AnyDirection, settings: Settings) -> list[Candidate]:

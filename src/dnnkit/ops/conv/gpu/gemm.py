@@ -25,15 +25,13 @@ from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.gpu import directions, filters, products
 from dnnkit.ops.conv.gpu.boxes import DEPTH
 from dnnkit.ops.conv.gpu.data_gradient import columns, phases
-from dnnkit.ops.conv.gpu.direct import why_not
 from dnnkit.ops.conv.gpu.layer import Layer, Phase, W, X, arrays_of, layer_arguments, read_forwards
 from dnnkit.ops.conv.gpu.pieces import in_pieces
 from dnnkit.ops.conv.gpu.variant import Recipe, Variant
 from dnnkit.ops.conv.gpu.weight_gradient.splits import merging
 from dnnkit.ops.conv.gradient_problems import DataGradientProblem, plain_epilogue
 from dnnkit.ops.conv.problem import ConvProblem
-
-__all__ = ["candidates", "why_not"]
+from dnnkit.ops.gpu_candidates import why_not as why_not
 
 _NAME = "patches"
 

@@ -1,8 +1,8 @@
 """Convolution as a matrix product with the im2col matrix, which is never stored."""
 
-from dnnkit.backends.gpu.card import Card, card_of
+from dnnkit.backends.gpu.card import Card
 from dnnkit.core.settings import Settings
-from dnnkit.dispatch.algorithm import Candidate, Problem
+from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.gpu import copying, directions, filters, gather, hopper, stem
 from dnnkit.ops.conv.gpu.data_gradient import phases
 from dnnkit.ops.conv.gpu.data_gradient import stem as stem_data
@@ -13,10 +13,7 @@ from dnnkit.ops.conv.gpu.weight_gradient import hopper as hopper_weights
 from dnnkit.ops.conv.gpu.weight_gradient import stem as stem_weights
 from dnnkit.ops.conv.gradient_problems import DataGradientProblem
 from dnnkit.ops.conv.problem import ConvProblem
-
-
-def why_not(problem: Problem, settings: Settings) -> str | None:
-    return card_of(problem.out.device).why_not()
+from dnnkit.ops.gpu_candidates import why_not as why_not
 
 
 def candidates(problem: directions.AnyDirection, settings: Settings) -> list[Candidate]:

@@ -7,13 +7,10 @@ from dnnkit.backends.gpu.card import card_of
 from dnnkit.backends.gpu.program import Program
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate, Kernel, OpenKernel, Run
+from dnnkit.ops.gpu_candidates import why_not as why_not
 from dnnkit.ops.im2col.gpu import expand, gather
 from dnnkit.ops.im2col.gpu.layer import layer_arguments
 from dnnkit.ops.im2col.problem import Col2imProblem, Im2colProblem
-
-
-def why_not(problem: Im2colProblem | Col2imProblem, settings: Settings) -> str | None:
-    return card_of(problem.out.device).why_not()
 
 
 def candidates(problem: Im2colProblem | Col2imProblem, settings: Settings) -> list[Candidate]:

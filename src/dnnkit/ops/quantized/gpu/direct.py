@@ -3,12 +3,10 @@
 from dnnkit.backends.gpu.card import card_of
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
-from dnnkit.ops.conv.gpu.direct import why_not
+from dnnkit.ops.gpu_candidates import why_not as why_not
 from dnnkit.ops.quantized.gpu import plain, small_groups
 from dnnkit.ops.quantized.gpu.variant import as_candidate
 from dnnkit.ops.quantized.problem import QuantizedProblem
-
-__all__ = ["candidates", "why_not"]
 
 
 def candidates(problem: QuantizedProblem, settings: Settings) -> list[Candidate]:

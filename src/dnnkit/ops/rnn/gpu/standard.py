@@ -13,7 +13,6 @@ import triton.language as tl
 
 from dnnkit.backends.gpu import cost
 from dnnkit.backends.gpu.arguments import VECTOR_BYTES
-from dnnkit.backends.gpu.card import card_of
 from dnnkit.backends.gpu.grid import Grid, begin
 from dnnkit.backends.gpu.steps import Step
 from dnnkit.core.integers import ceil_div
@@ -21,6 +20,7 @@ from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.gpu.gather import multiply, unit_for
 from dnnkit.ops.conv.gpu.variant import Variant
+from dnnkit.ops.gpu_candidates import why_not as why_not
 from dnnkit.ops.matmul.gpu.tiles import step_ns
 from dnnkit.ops.rnn.gpu.binding import AnyProblem, as_candidate, network_of
 from dnnkit.ops.rnn.gpu.cell_gradients import fetch_gradients, retreat
@@ -41,10 +41,6 @@ class Tile:
     @property
     def warps(self) -> int:
         return 8 if self.rows * self.units > 128 * _MOST_CELLS or self.width > 64 else 4
-
-
-def why_not(problem: AnyProblem, settings: Settings) -> str | None:
-    return card_of(problem.out.device).why_not()
 
 
 def candidates(asked: AnyProblem, settings: Settings) -> list[Candidate]:
