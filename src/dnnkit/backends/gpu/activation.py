@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from dnnkit.backends.gpu import maths
-from dnnkit.backends.gpu.arguments import TRITON_TYPES, Scalar
+from dnnkit.backends.gpu.arguments import real
 from dnnkit.core.activation import Activation
 from dnnkit.core.dtypes import DType
 
@@ -26,11 +26,6 @@ def kernel_activation(activation: Activation, power_floor: float, dtype: DType) 
     values = (activation.alpha, activation.beta, activation.gamma, power_floor)
     alpha, beta, gamma, floor = (real(value, dtype) for value in values)
     return KernelActivation(activation.name, alpha, beta, gamma, floor, rough=dtype.size == 2)
-
-
-def real(value: float, dtype: DType) -> Scalar:
-    """A run-time number in the type that sums of `dtype` are kept in."""
-    return Scalar(TRITON_TYPES[dtype.accumulator.name], value)
 
 
 @triton.jit

@@ -49,6 +49,17 @@ class Word(Pointer):
 
 
 @dataclass(frozen=True, slots=True)
+class Given(Word):
+    """A count or an index that may differ on every launch, as wide as its grid's integers."""
+
+    wide: bool = False
+
+    @property
+    def type(self) -> str:
+        return "i64" if self.wide else "i32"
+
+
+@dataclass(frozen=True, slots=True)
 class Scalar:
     type: str  # i32, i64, fp32 or fp64
     value: float
@@ -74,6 +85,11 @@ class TensorMap:
 
 
 Runtime = Pointer | Scalar | TensorMap
+
+
+def real(value: float, dtype: DType) -> Scalar:
+    """A run-time number in the type that sums of `dtype` are kept in."""
+    return Scalar(TRITON_TYPES[dtype.accumulator.name], value)
 
 
 def leaves(argument: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from dnnkit.backends.gpu import nest
-from dnnkit.backends.gpu.activation import real
+from dnnkit.backends.gpu.arguments import real
 from dnnkit.backends.gpu.nest import Matrix
 from dnnkit.core.dtypes import FLOAT32, DType
 from dnnkit.core.epilogue import Epilogue

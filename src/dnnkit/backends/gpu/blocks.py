@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from dnnkit.backends.gpu import nest
 from dnnkit.backends.gpu.arguments import VECTOR_BYTES, Pointer
 from dnnkit.backends.gpu.card import Card
-from dnnkit.backends.gpu.grid import Grid, divisor_of
+from dnnkit.backends.gpu.grid import Grid, divisors_of
 from dnnkit.backends.gpu.program import Program
 from dnnkit.core.forking import cached_property
 from dnnkit.core.integers import ceil_div
@@ -128,7 +128,7 @@ class Blocks:
         """The kernel also takes `grid` and `lanes`."""
         grid, loops, total = self.grid, self.layout.loops, math.prod(self.counts)
         lanes = Lanes(
-            counts=tuple(divisor_of(count, grid) for count in self.counts),
+            counts=divisors_of(self.counts, grid),
             total=grid.integer(total),
             passive=tuple(place for place, loop in enumerate(loops) if isinstance(loop, Loop)),
             axes=tuple(map(loops.index, self.layout.axes)),

@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 
 from dnnkit.backends.gpu import views
-from dnnkit.backends.gpu.activation import activate, kernel_activation, real
-from dnnkit.backends.gpu.arguments import Pointer
+from dnnkit.backends.gpu.activation import activate, kernel_activation
+from dnnkit.backends.gpu.arguments import Pointer, real
 from dnnkit.backends.gpu.grid import Grid
 from dnnkit.backends.gpu.views import View
 from dnnkit.core.dtypes import DType

@@ -40,6 +40,10 @@ def divisor_of(value: int, grid: Grid) -> Divisor:
     return Divisor(grid.integer(value), Scalar("i32", 0 if grid.wide else multiplier - (1 << 32)), Scalar("i32", shift))
 
 
+def divisors_of(sizes: Iterable[int], grid: Grid) -> tuple[Divisor, ...]:
+    return tuple(divisor_of(size, grid) for size in sizes)
+
+
 def is_wide(magnitudes: Iterable[int]) -> bool:
     """`magnitudes` are the largest counts, coordinates and offsets that a kernel computes."""
     return max(magnitudes) >= _NARROW_LIMIT

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from dnnkit.backends.gpu.arguments import VECTOR_BYTES, Pointer
-from dnnkit.backends.gpu.grid import Grid, divided, divisor_of
+from dnnkit.backends.gpu.grid import Grid, divided, divisors_of
 from dnnkit.backends.gpu.views import load_or, load_singly
 from dnnkit.core.loops import Loop, merged
 from dnnkit.core.spec import ArraySpec
@@ -48,7 +48,7 @@ def step_of(stride: int, vector: int, grid: Grid) -> Any:
 
 
 def nest_of(loops: Sequence[Loop], tile: int, vector: int, grid: Grid) -> Nest:
-    sizes = tuple(divisor_of(loop.size, grid) for loop in loops) or (divisor_of(1, grid),)
+    sizes = divisors_of([loop.size for loop in loops] or [1], grid)
     return Nest(grid.integer(count_of(loops), math.gcd(count_of(loops), vector)), sizes, tile, min(vector, tile))
 
 

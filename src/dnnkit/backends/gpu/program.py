@@ -10,7 +10,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from dnnkit.backends.gpu.arguments import Runtime, Word, leaves, map_leaves
+from dnnkit.backends.gpu.arguments import Runtime, leaves, map_leaves
 from dnnkit.backends.gpu.card import Card
 from dnnkit.core import cores
 from dnnkit.core.errors import Unsupported
@@ -20,17 +20,6 @@ MOST_COMPILERS = 8  # threads; a quarter of a compilation holds the GIL, so more
 _REGISTERS = 1 << 16  # of a multiprocessor
 
 _compilers = threading.Semaphore(min(cores.available(), MOST_COMPILERS))
-
-
-@dataclass(frozen=True, slots=True)
-class Given(Word):
-    """A count or an index that may differ on every launch, as wide as its grid's integers."""
-
-    wide: bool = False
-
-    @property
-    def type(self) -> str:
-        return "i64" if self.wide else "i32"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""Keeping a call's scales and zero points on the card, for as long as any queued or captured kernel may read them."""
+"""Numbers from the host, such as scales, kept on the card for as long as a queued or captured kernel may read them."""
 
 import contextlib
 import functools

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from dnnkit.backends.gpu.grid import Divisor, Grid, begin, divided, divisor_of
+from dnnkit.backends.gpu.grid import Grid, begin, divided, divisors_of
 from dnnkit.core.integers import ceil_div
 
 
@@ -19,10 +19,6 @@ class Walk(NamedTuple):
     channels: Any
     PIXELS: Any
     CHANNELS: Any
-
-
-def divisors_of(sizes: Sequence[int], grid: Grid) -> tuple[Divisor, ...]:
-    return tuple(divisor_of(size, grid) for size in sizes)
 
 
 def walk_of(shape: Sequence[int], grid: Grid, lanes: int = 2048, widest: int = 64) -> tuple[Walk, int]:

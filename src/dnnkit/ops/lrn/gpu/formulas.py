@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from dnnkit.backends.gpu import maths
-from dnnkit.backends.gpu.activation import real
+from dnnkit.backends.gpu.arguments import real
 from dnnkit.backends.gpu.card import Card
 from dnnkit.ops.lrn.problem import LrnProblem
 

@@ -11,7 +11,7 @@ import triton.language as tl
 from dnnkit.backends.gpu import patches
 from dnnkit.backends.gpu.blend import Blend, blend_of
 from dnnkit.backends.gpu.blocks import Blocks, Lanes, Patch
-from dnnkit.backends.gpu.grid import Grid, divided, divisor_of
+from dnnkit.backends.gpu.grid import Grid, divided, divisors_of
 from dnnkit.backends.gpu.program import Program
 from dnnkit.ops.lrn.gpu import formulas
 from dnnkit.ops.lrn.gpu.blocked import DY, OUT, Sides, X
@@ -31,7 +31,7 @@ class Window(NamedTuple):
 def programs(problem: LrnProblem, blocks: Blocks, sides: Sides) -> list[Program]:
     grid, last, lengths = blocks.grid, len(problem.arrays) - 1, [before + 1 + after for before, after in sides]
     window = Window(
-        tuple(divisor_of(length, grid) for length in lengths),
+        divisors_of(lengths, grid),
         tuple(grid.integer(before) for before, _ in sides),
         grid.integer(math.prod(lengths)),
         math.prod(lengths) > _LONG,

@@ -7,11 +7,10 @@ import triton
 import triton.language as tl
 
 from dnnkit.backends.gpu import views
-from dnnkit.backends.gpu.arguments import VECTOR_BYTES
+from dnnkit.backends.gpu.arguments import VECTOR_BYTES, Given
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.epilogue import finish, kernel_epilogue, load_bias
 from dnnkit.backends.gpu.grid import Grid, as_index, begin, grid_for
-from dnnkit.backends.gpu.program import Given
 from dnnkit.backends.gpu.steps import Array
 from dnnkit.backends.gpu.views import reaches, view_of
 from dnnkit.core.integers import ceil_div

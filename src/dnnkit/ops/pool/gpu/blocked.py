@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from dnnkit.backends.gpu import patches
-from dnnkit.backends.gpu.activation import real
+from dnnkit.backends.gpu.arguments import real
 from dnnkit.backends.gpu.blend import Blend
 from dnnkit.backends.gpu.blocks import Blocks, Lanes, Patch, Reach, cells_of, groups, passes
 from dnnkit.backends.gpu.grid import Grid

@@ -11,7 +11,7 @@ import triton.language as tl
 from dnnkit.backends.gpu import patches
 from dnnkit.backends.gpu.blend import Blend
 from dnnkit.backends.gpu.blocks import Blocks, Lanes, Patch, Reach
-from dnnkit.backends.gpu.grid import Grid, divided, divisor_of
+from dnnkit.backends.gpu.grid import Grid, divided, divisors_of
 from dnnkit.backends.gpu.program import Program
 from dnnkit.core.integers import ceil_div
 from dnnkit.ops.pool.gpu import operands, reductions, spans
@@ -47,7 +47,7 @@ def programs(problem: PoolProblem, blocks: Blocks) -> list[Program]:
         _backward if backward else _forward,
         **operands.arguments(problem, blocks, source),
         axes=tuple(spans.kernel_windows(each, problem.count_padding, grid) for each in problem.axes),
-        terms=Terms(tuple(divisor_of(n, grid) for n in counts), grid.integer(total), min(total, _DEPTH), total > _LONG),
+        terms=Terms(divisors_of(counts, grid), grid.integer(total), min(total, _DEPTH), total > _LONG),
         method=reductions.method_of(problem),
     )
     return [program]

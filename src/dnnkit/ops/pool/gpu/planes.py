@@ -9,8 +9,7 @@ import triton
 import triton.language as tl
 
 from dnnkit.backends.gpu import nest, short_rows
-from dnnkit.backends.gpu.activation import real
-from dnnkit.backends.gpu.arguments import Pointer
+from dnnkit.backends.gpu.arguments import Pointer, real
 from dnnkit.backends.gpu.blend import blend_of, store_blended, widened
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.grid import Grid, as_index, begin

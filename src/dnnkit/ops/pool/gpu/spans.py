@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from dnnkit.backends.gpu.card import Card
-from dnnkit.backends.gpu.grid import Grid, divided, divisor_of, grid_for
+from dnnkit.backends.gpu.grid import Grid, divided, divisors_of, grid_for
 from dnnkit.backends.gpu.views import reaches
 from dnnkit.ops.pool.problem import PoolProblem
 from dnnkit.ops.pool.windows import Windows
@@ -57,7 +57,7 @@ def has_one_divisor(windows: Windows, count_padding: bool) -> bool:
 
 def kernel_windows(windows: Windows, count_padding: bool, grid: Grid) -> KernelWindows:
     axis = windows.axis
-    divisors = (divisor_of(each, grid) for each in (axis.size, windows.output, axis.stride, axis.dilation))
+    divisors = divisors_of((axis.size, windows.output, axis.stride, axis.dilation), grid)
     numbers = map(grid.integer, (axis.window, axis.before, windows.end, *counted(windows, count_padding)))
     return KernelWindows._make((*divisors, *numbers, windows.uneven, axis.dilation > 1))
 

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from dnnkit.backends.gpu import elementwise
-from dnnkit.backends.gpu.activation import real
+from dnnkit.backends.gpu.arguments import real
 from dnnkit.backends.gpu.blend import blend_of, widened
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.program import Program

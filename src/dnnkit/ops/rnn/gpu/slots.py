@@ -3,10 +3,10 @@
 import math
 from typing import Any, NamedTuple
 
-from dnnkit.backends.gpu.arguments import VECTOR_BYTES, Pointer, Scalar
+from dnnkit.backends.gpu.arguments import VECTOR_BYTES, Given, Pointer, Scalar
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.grid import Grid
-from dnnkit.backends.gpu.program import Given, Program
+from dnnkit.backends.gpu.program import Program
 from dnnkit.backends.gpu.steps import Array, Step
 from dnnkit.core.settings import Settings
 from dnnkit.ops.rnn.problem import Operand, RnnProblem

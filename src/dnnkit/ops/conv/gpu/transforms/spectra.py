@@ -14,8 +14,7 @@ import triton
 import triton.language as tl
 
 from dnnkit.backends.gpu import cost
-from dnnkit.backends.gpu.activation import real
-from dnnkit.backends.gpu.arguments import Pointer
+from dnnkit.backends.gpu.arguments import Pointer, real
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.grid import Grid, as_index, begin, grid_for
 from dnnkit.backends.gpu.program import Program

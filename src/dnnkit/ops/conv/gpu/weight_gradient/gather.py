@@ -14,9 +14,9 @@ from dnnkit.backends.gpu import cost, views
 from dnnkit.backends.gpu.arguments import VECTOR_BYTES
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.epilogue import blend_and_store
-from dnnkit.backends.gpu.grid import Grid, begin
+from dnnkit.backends.gpu.grid import Grid, begin, divisors_of
 from dnnkit.backends.gpu.program import Program
-from dnnkit.backends.gpu.walk import divisors_of, place_of
+from dnnkit.backends.gpu.walk import place_of
 from dnnkit.backends.gpu.window import split_pixel, under_tap
 from dnnkit.core.integers import ceil_div
 from dnnkit.core.settings import Settings

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from dnnkit.backends.gpu import cost
 from dnnkit.backends.gpu.arguments import Pointer
 from dnnkit.backends.gpu.card import Card
-from dnnkit.backends.gpu.grid import grid_for, is_wide
+from dnnkit.backends.gpu.grid import divisors_of, grid_for, is_wide
 from dnnkit.backends.gpu.program import Program
-from dnnkit.backends.gpu.walk import divisors_of
 from dnnkit.backends.gpu.window import kernel_axes
 from dnnkit.core.integers import ceil_div, round_up
 from dnnkit.core.settings import Settings
@@ -112,7 +111,7 @@ def _program(card: Card, tile: _Tile, box: tuple[int, ...], problem: ConvProblem
         steps=grid.integer(steps),
         share=grid.integer(ceil_div(steps, splits)),
         box=tuple(map(grid.integer, box)),
-        boxes=divisors_of(list(map(ceil_div, problem.out.shape[2:], box[1:])), grid),
+        boxes=divisors_of(map(ceil_div, problem.out.shape[2:], box[1:]), grid),
         axes=kernel_axes(problem.axes, "zeros", grid),
         bundles=ceil_div(problem.out_channels, outputs),
         bundle_inputs=inputs,
