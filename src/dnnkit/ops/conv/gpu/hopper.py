@@ -21,7 +21,7 @@ from dnnkit.ops.conv.gpu.layer import BIAS, OUT, RESIDUAL, Phase, W, X, coordina
 from dnnkit.ops.conv.gpu.variant import Variant
 from dnnkit.ops.conv.problem import ConvProblem
 
-KNOWN_TRITON = ("3.6.", "3.7.", "3.8.", "3.9.")  # the releases whose code for this kernel has run on a card
+KNOWN_TRITON = ("3.6.", "3.7.", "3.8.", "3.9.")  # whose code for this kernel has run on a card; all Gluon keeps to them
 
 BARRIER_BYTES = 1024
 MOST_STAGES = 8
@@ -121,10 +121,13 @@ def _count(problem: ConvProblem, tile: _Tile, box: tuple[int, ...]) -> int:
     return box_count(problem, box) * _blocks(problem, tile)
 
 
+def _multiprocessors(problem: ConvProblem, card: Card, tile: _Tile, tallies: bool) -> int:
+    """Those that get a program. To take sums they are a multiple of the blocks, so that each keeps to one block."""
+    return card.multiprocessors - (card.multiprocessors % _blocks(problem, tile) if tallies else 0)
+
+
 def _programs(problem: ConvProblem, card: Card, tile: _Tile, box: tuple[int, ...], *, tallies: bool) -> int:
-    """If they are a multiple of the blocks, each keeps to one block."""
-    spare = card.multiprocessors % _blocks(problem, tile) if tallies else 0
-    return min(_count(problem, tile, box), card.multiprocessors - spare)
+    return min(_count(problem, tile, box), _multiprocessors(problem, card, tile, tallies))
 
 
 def _seconds(problem: ConvProblem, card: Card, tile: _Tile, box: tuple[int, ...], *, tallies: bool = False) -> float:
@@ -135,7 +138,7 @@ def _seconds(problem: ConvProblem, card: Card, tile: _Tile, box: tuple[int, ...]
     if tallies:
         share = tile.pixels * tile.filters / tile.teams / 8192  # A large one runs short of registers.
         epilogue_ns += (3000 if problem.residual else 2000) * share**2
-        card = replace(card, multiprocessors=card.multiprocessors - card.multiprocessors % _blocks(problem, tile))
+    card = replace(card, multiprocessors=_multiprocessors(problem, card, tile, tallies))
     tile_ns = max(products_ns, (products_ns + epilogue_ns) / tile.teams)
     count = _count(problem, tile, box)
     seconds = cost.seconds(
@@ -166,7 +169,7 @@ def _program(problem: ConvProblem, card: Card, tile: _Tile, box: tuple[int, ...]
         box=tuple(map(grid.integer, box)),
         boxes=tuple(map(grid.integer, boxes)),
         axes=kernel_axes(problem.axes, "zeros", grid),
-        blocks=problem.groups * group_blocks,
+        blocks=_blocks(problem, tile),
         group_blocks=group_blocks,
         group_inputs=problem.group_inputs,
         chunks=chunks,

@@ -1,5 +1,6 @@
 """A convolution as its GPU kernels see it."""
 
+import math
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,10 +14,12 @@ from dnnkit.backends.gpu.steps import Array
 from dnnkit.backends.gpu.views import offsets_at, reaches, view_of
 from dnnkit.backends.gpu.window import flipped, kernel_axes
 from dnnkit.core.geometry import Axis
+from dnnkit.core.loops import Loop, merged
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.problem import ConvProblem
 
 X, W, BIAS, RESIDUAL, OUT = range(5)  # the slots of a call's addresses
+IMAGES = "x", "residual", "out"
 
 Problem = TypeVar("Problem", bound=ConvProblem)
 
@@ -105,26 +108,29 @@ def _specs(problem: ConvProblem) -> tuple[ArraySpec | None, ...]:
     return problem.x, problem.w, problem.bias, problem.residual, problem.out
 
 
-def flattened(problem: Problem) -> Problem:
-    """A pointwise problem as one row of all its pixels, where every array allows that. Others are unchanged."""
+def flattened(problem: Problem, *, keeps_batch: bool = False) -> Problem:
+    """A pointwise problem as one row of all its pixels, or a row for each image, where every array allows that.
+
+    Others are unchanged.
+    """
     if not problem.is_pointwise:
         return problem
-    rows = {name: _as_row(spec) for name in ("x", "residual", "out") if (spec := getattr(problem, name))}
+    rows = {name: _as_rows(spec, keeps_batch) for name in IMAGES if (spec := getattr(problem, name))}
     if None in rows.values():
         return problem
     w = replace(problem.w, shape=problem.w.shape[:3], strides=problem.w.strides[:3])
-    return replace(problem, w=w, axes=(Axis(problem.pixels),), **rows)  # type: ignore[arg-type]
+    length = math.prod(problem.x.shape[2:]) if keeps_batch else problem.pixels
+    return replace(problem, w=w, axes=(Axis(length),), **rows)  # type: ignore[arg-type]
 
 
-def _as_row(spec: ArraySpec) -> ArraySpec | None:
-    stride, pixels = 0, 1
-    for dimension in (*range(len(spec.shape) - 1, 1, -1), 0):
-        if pixels == 1:
-            stride = spec.strides[dimension]
-        elif spec.shape[dimension] > 1 and spec.strides[dimension] != stride * pixels:
-            return None
-        pixels *= spec.shape[dimension]
-    return replace(spec, shape=(1, spec.shape[1], pixels), strides=(0, spec.strides[1], stride))
+def _as_rows(spec: ArraySpec, keeps_batch: bool) -> ArraySpec | None:
+    joined = [d for d in range(len(spec.shape)) if d > 1 or (d == 0 and not keeps_batch)]
+    loops = merged(Loop(spec.shape[d], (spec.strides[d],)) for d in joined if spec.shape[d])
+    if len(loops) > 1:
+        return None
+    rows, row_stride = (spec.shape[0], spec.strides[0]) if keeps_batch else (1, 0)
+    length, stride = math.prod(spec.shape[d] for d in joined), loops[0].strides[0] if loops else 0
+    return replace(spec, shape=(rows, spec.shape[1], length), strides=(row_stride, spec.strides[1], stride))
 
 
 @triton.jit

@@ -1,29 +1,17 @@
 """Pointwise layers on planar images. Each plane is one run of memory, so vectors can follow the pixels."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from dnnkit.backends.gpu.arguments import VECTOR_BYTES
-from dnnkit.core.geometry import Axis
 from dnnkit.core.spec import ArraySpec
+from dnnkit.ops.conv.gpu.layer import IMAGES, flattened
 from dnnkit.ops.conv.problem import ConvProblem
-
-_IMAGES = ("x", "residual", "out")
 
 
 def merged(problem: ConvProblem) -> ConvProblem:
     """With one spatial axis, if that gives an image such vectors. Otherwise it is unchanged."""
-    specs = {name: spec for name in _IMAGES if (spec := getattr(problem, name))}
-    if not problem.is_pointwise or not all(map(_is_one_run, specs.values())):
-        return problem
-    cells = math.prod(problem.x.shape[2:])
-    planes = {
-        name: replace(spec, shape=(*spec.shape[:2], cells), strides=(*spec.strides[:2], _cell_stride(spec)))
-        for name, spec in specs.items()
-    }
-    w = replace(problem.w, shape=problem.w.shape[:3], strides=problem.w.strides[:3])
-    found = replace(problem, w=w, axes=(Axis(cells),), **planes)
+    found = flattened(problem, keeps_batch=True)
     return found if widest(found) > 1 else problem
 
 
@@ -36,7 +24,7 @@ def vector_length(problem: ConvProblem, image: ArraySpec | None) -> int:
 
 
 def widest(problem: ConvProblem) -> int:
-    return max(vector_length(problem, getattr(problem, name)) for name in _IMAGES)
+    return max(vector_length(problem, getattr(problem, name)) for name in IMAGES)
 
 
 def suffix(problem: ConvProblem) -> str:
@@ -53,20 +41,8 @@ def promised(arguments: dict[str, Any], problem: ConvProblem) -> dict[str, Any]:
         name: getattr(layer, name)._replace(
             outer_step=integer(spec.steps[0], own), channel_step=integer(spec.steps[1], own), steps=(1,), vectors=True
         )
-        for name in _IMAGES
+        for name in IMAGES
         if (own := vector_length(problem, spec := getattr(problem, name))) > 1
     }
     axis = layer.axes[0]._replace(output=integer(problem.axes[0].output, length), before=0)
     return arguments | {"layer": layer._replace(axes=(axis,), pixels=integer(problem.pixels, length), **views)}
-
-
-def _cell_stride(spec: ArraySpec) -> int:
-    return next((stride for size, stride in zip(spec.shape[:1:-1], spec.strides[:1:-1]) if size > 1), 0)
-
-
-def _is_one_run(spec: ArraySpec) -> bool:
-    sizes = spec.shape[2:]
-    return all(
-        size == 1 or stride == _cell_stride(spec) * math.prod(sizes[axis + 1 :])
-        for axis, (size, stride) in enumerate(zip(sizes, spec.strides[2:]))
-    )

@@ -12,6 +12,7 @@ from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.grid import Grid, begin, divided, divisor_of
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.ops.conv.gpu.layer import Layer, cells_reached, layer_arguments
+from dnnkit.ops.conv.gpu.strips import open_rows
 from dnnkit.ops.conv.problem import ConvProblem
 
 THREADS = tl.constexpr(128)
@@ -90,7 +91,7 @@ def seconds(problem: ConvProblem, card: Card, shape: Shape, rows: int, at_once: 
     issues = shape.channels * (problem.taps * shape.columns + accesses) + 4 * accesses + 20
     step_ns = issues * WARPS / _ISSUES_PER_NS
     # A step that meets only padding costs little.
-    steps = rows + (_open_rows(problem) - 1) * (1 - 0.8 / strip_count(problem, rows))
+    steps = rows + (open_rows(problem) - 1) * (1 - 0.8 / strip_count(problem, rows))
     steps *= ceil_div(run_count(problem, shape), at_once)
     return cost.seconds(
         card,
@@ -117,15 +118,11 @@ def arguments_of(problem: ConvProblem, card: Card, shape: Shape, rows: int, reac
         rows=grid.integer(rows),
         COLUMNS=shape.columns,
         CHANNELS=shape.channels,
-        OPEN_ROWS=_open_rows(problem),
+        OPEN_ROWS=open_rows(problem),
         PLANES=problem.volume[0].window,
         HEIGHT=len(problem.axes) - 2,
     )
     return {"grid": grid, "layer": layer, "runs": runs}
-
-
-def _open_rows(problem: ConvProblem) -> int:
-    return ceil_div(problem.volume[1].window, problem.volume[1].stride)
 
 
 def _loads(problem: ConvProblem, shape: Shape) -> int:
@@ -135,7 +132,7 @@ def _loads(problem: ConvProblem, shape: Shape) -> int:
 
 
 def _registers(problem: ConvProblem, shape: Shape) -> int:
-    held = problem.taps + _open_rows(problem) * shape.columns + _loads(problem, shape)
+    held = problem.taps + open_rows(problem) * shape.columns + _loads(problem, shape)
     return 24 + shape.channels * held + _loads(problem, shape) * ceil_div(shape.channels * problem.dtype.size, 4)
 
 

@@ -25,7 +25,7 @@ from dnnkit.core.integers import ceil_div
 from dnnkit.ops.conv.gpu.layer import Layer, layer_arguments
 from dnnkit.ops.conv.gpu.plain import plain_sums
 from dnnkit.ops.conv.gpu.runs import aged
-from dnnkit.ops.conv.gpu.strips import Strips, best_rows, place, strip_count, strips_of
+from dnnkit.ops.conv.gpu.strips import Strips, best_rows, loads_in_a_step, open_rows, place, strip_count, strips_of
 from dnnkit.ops.conv.gpu.variant import Variant
 from dnnkit.ops.conv.problem import ConvProblem
 
@@ -58,21 +58,12 @@ def _accepts(problem: ConvProblem) -> bool:
         and problem.taps <= _MOST_TAPS
         and height.dilation == 1
         and height.stride <= min(height.window, 2)
-        and _open_rows(problem) <= 5
+        and open_rows(problem) <= 5
     )
 
 
-def _open_rows(problem: ConvProblem) -> int:
-    """How many output rows one input row can reach."""
-    return ceil_div(problem.axes[0].window, problem.axes[0].stride)
-
-
-def _loads_in_a_step(problem: ConvProblem) -> int:
-    return problem.axes[0].stride * problem.axes[1].window
-
-
 def _shared_bytes(problem: ConvProblem, warps: int, stages: int) -> int:
-    input_tiles = (stages - 1) * _loads_in_a_step(problem) + 2  # the last two for changes of layout
+    input_tiles = (stages - 1) * loads_in_a_step(problem) + 2  # the last two for changes of layout
     return 2 * warps * _SIDE * (problem.taps * _SIDE + input_tiles * _COLUMNS)
 
 
@@ -81,8 +72,8 @@ def _count(problem: ConvProblem, warps: int, rows: int) -> int:
 
 
 def _seconds(problem: ConvProblem, card: Card, warps: int, rows: int) -> float:
-    step_ns = max(100 * _loads_in_a_step(problem), 28 * problem.taps)
-    busy_ns = 95 * problem.taps + (rows + _open_rows(problem) - 1) * step_ns
+    step_ns = max(100 * loads_in_a_step(problem), 28 * problem.taps)
+    busy_ns = 95 * problem.taps + (rows + open_rows(problem) - 1) * step_ns
     return cost.seconds(
         card,
         programs=_count(problem, warps, rows),
@@ -100,7 +91,7 @@ def _program(problem: ConvProblem, card: Card, warps: int, rows: int) -> Program
         "COLUMNS": _COLUMNS,
         "WARPS": warps,
         "SIDE": _SIDE,
-        "OPEN_ROWS": _open_rows(problem),
+        "OPEN_ROWS": open_rows(problem),
         "MAY_READ_OUT": problem.residual is not None or problem.epilogue.beta != 0,
     }
     room = min(card.shared_bytes, _SHARED_BYTES * warps // 4)

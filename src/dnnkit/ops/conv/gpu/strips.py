@@ -33,6 +33,16 @@ def strip_count(problem: ConvProblem, columns: int, rows: int) -> int:
     return ceil_div(height.output, rows) * ceil_div(problem.batch * width.output, columns)
 
 
+def open_rows(problem: ConvProblem) -> int:
+    """How many output rows one input row can reach."""
+    return ceil_div(problem.axes[-2].window, problem.axes[-2].stride)
+
+
+def loads_in_a_step(problem: ConvProblem) -> int:
+    """Of x: the rows of one stride, under each column of the window."""
+    return problem.axes[0].stride * problem.axes[1].window
+
+
 def best_rows(problem: ConvProblem, seconds: Callable[[int], float]) -> int:
     return min(sorted({even_share(problem.axes[0].output, most) for most in range(1, _MOST_ROWS + 1)}), key=seconds)
 

@@ -20,7 +20,7 @@ from dnnkit.backends.gpu.window import source
 from dnnkit.core.integers import ceil_div
 from dnnkit.ops.conv.gpu.layer import Layer
 from dnnkit.ops.conv.gpu.runs import aged
-from dnnkit.ops.conv.gpu.strips import Strips, best_rows, place, strip_count, strips_of
+from dnnkit.ops.conv.gpu.strips import Strips, best_rows, loads_in_a_step, open_rows, place, strip_count, strips_of
 from dnnkit.ops.quantized.gpu import codes
 from dnnkit.ops.quantized.gpu.epilogue import load_factors, load_padded, requantize_and_store
 from dnnkit.ops.quantized.gpu.filters import (
@@ -86,16 +86,8 @@ def _matrix(problem: QuantizedProblem) -> FilterMatrix:
     return filter_matrix(problem, _SIDE.value // problem.group_inputs, _SIDE.value)
 
 
-def _open_rows(problem: QuantizedProblem) -> int:
-    return ceil_div(problem.axes[0].window, problem.axes[0].stride)
-
-
-def _loads_in_a_step(problem: QuantizedProblem) -> int:
-    return problem.axes[0].stride * problem.axes[1].window
-
-
 def _shared_bytes(problem: QuantizedProblem, tile: _Tile) -> int:
-    input_tiles = (tile.stages - 1) * _loads_in_a_step(problem) + 8  # the last for changes of layout, in float64
+    input_tiles = (tile.stages - 1) * loads_in_a_step(problem) + 8  # the last for changes of layout, in float64
     return tile.channels * ((problem.taps + 1) * _SIDE.value + input_tiles * tile.columns)
 
 
@@ -104,8 +96,8 @@ def _count(problem: QuantizedProblem, tile: _Tile, rows: int) -> int:
 
 
 def _seconds(problem: QuantizedProblem, card: Card, tile: _Tile, rows: int) -> float:
-    step_ns = 100 + 30 * _loads_in_a_step(problem)
-    busy_ns = 95 * problem.taps + (rows + _open_rows(problem) - 1) * step_ns
+    step_ns = 100 + 30 * loads_in_a_step(problem)
+    busy_ns = 95 * problem.taps + (rows + open_rows(problem) - 1) * step_ns
     start_seconds = 0.75e-6 * (tile.warps - 2)  # a wide tile waits longer for its weights, with nothing to hide that
     return start_seconds + cost.seconds(
         card,
@@ -124,7 +116,7 @@ def _program(problem: QuantizedProblem, card: Card, tile: _Tile, rows: int, asym
         "strips": strips_of(problem, arguments["grid"], rows),
         "COLUMNS": tile.columns,
         "WARPS": tile.warps,
-        "OPEN_ROWS": _open_rows(problem),
+        "OPEN_ROWS": open_rows(problem),
     }
     count = _count(problem, tile, rows)
     return exact_program(_integer_small_groups, arguments, count=count, warps=tile.warps, stages=tile.stages)

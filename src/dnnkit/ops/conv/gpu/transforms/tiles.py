@@ -46,7 +46,7 @@ class KernelCut(NamedTuple):
     flips: Any
 
 
-def cutting(image: ArraySpec, tiles: ArraySpec, cuts: Sequence[Cut], card: Card, mode: str = "zeros") -> Variant:
+def cutting(image: ArraySpec, tiles: ArraySpec, cuts: Sequence[Cut], card: Card, mode: str) -> Variant:
     """Takes the image and the tiles, whose channels past the image's are zeros."""
 
     def program() -> Program:

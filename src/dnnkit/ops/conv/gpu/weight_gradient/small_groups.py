@@ -20,7 +20,7 @@ from dnnkit.backends.gpu.window import source
 from dnnkit.core.integers import ceil_div
 from dnnkit.core.settings import Settings
 from dnnkit.ops.conv.gpu.layer import Layer, layer_arguments
-from dnnkit.ops.conv.gpu.strips import Strips, place, strips_of
+from dnnkit.ops.conv.gpu.strips import Strips, loads_in_a_step, open_rows, place, strips_of
 from dnnkit.ops.conv.gpu.variant import Variant
 from dnnkit.ops.conv.gpu.weight_gradient.splits import MOST_TERMS, split
 from dnnkit.ops.conv.problem import ConvProblem
@@ -80,8 +80,9 @@ def _shares(problem: ConvProblem, columns: int) -> dict[int, _Share]:
     }
 
 
-def _loads_in_a_step(problem: ConvProblem) -> int:
-    return problem.axes[0].stride * problem.axes[1].window + 1
+def _loads(problem: ConvProblem) -> int:
+    """In a step: those of x, and a row of dy."""
+    return loads_in_a_step(problem) + 1
 
 
 def _count(problem: ConvProblem, strips: int) -> int:
@@ -89,8 +90,8 @@ def _count(problem: ConvProblem, strips: int) -> int:
 
 
 def _seconds(problem: ConvProblem, card: Card, columns: int, shares: dict[int, _Share], strips: int) -> float:
-    height, step_ns = problem.axes[0], 1.2 * _loads_in_a_step(problem) * columns
-    steps = shares[strips].images * (shares[strips].rows + ceil_div(height.window, height.stride) - 1)
+    step_ns = 1.2 * _loads(problem) * columns
+    steps = shares[strips].images * (shares[strips].rows + open_rows(problem) - 1)
     return cost.seconds(
         card,
         programs=_count(problem, strips),
@@ -110,7 +111,7 @@ def _program(card: Card, columns: int, shares: dict[int, _Share], problem: ConvP
         "splits": grid.integer(strips),
         "COLUMNS": columns,
     }
-    stages = min(max(_SHARED_BYTES // (2 * columns * _SIDE.value * _loads_in_a_step(problem)), 2), 6)
+    stages = min(max(_SHARED_BYTES // (2 * columns * _SIDE.value * _loads(problem)), 2), 6)
     return Program(
         kernel=_small_groups_weights, arguments=arguments, count=_count(problem, strips), warps=1, stages=stages
     )
