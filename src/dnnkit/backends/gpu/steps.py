@@ -3,7 +3,7 @@
 Everything is described by slots and offsets, so the steps are laid out once and a call only fills in the addresses.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -43,6 +43,11 @@ class Array:
         """The same memory with another shape, and these strides in elements."""
         strides = tuple(step * self.spec.dtype.size if size > 1 else 0 for size, step in zip(shape, steps))
         return replace(self, spec=replace(self.spec, shape=tuple(shape), strides=strides))
+
+
+def in_slots(specs: Iterable[ArraySpec | None]) -> tuple[Any, ...]:
+    """For each, the whole Array in the slot of its place, or None."""
+    return tuple(spec and Array(spec, slot) for slot, spec in enumerate(specs))
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from dnnkit.backends.gpu.card import card_of
-from dnnkit.backends.gpu.steps import Array
+from dnnkit.backends.gpu.steps import Array, in_slots
 from dnnkit.core.geometry import Axis
 from dnnkit.core.loops import Loop, merged
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.gpu.binding import as_candidate
-from dnnkit.ops.conv.gpu.variant import Recipe
+from dnnkit.ops.conv.gpu.variant import on_arrays
 from dnnkit.ops.conv.gpu.weight_gradient import plain
 from dnnkit.ops.conv.gradient_problems import BiasGradientProblem
 from dnnkit.ops.conv.problem import ConvProblem
@@ -18,12 +18,10 @@ from dnnkit.ops.gpu_candidates import why_not as why_not
 
 def candidates(problem: BiasGradientProblem, settings: Settings) -> list[Candidate]:
     card, layer = card_of(problem.out.device), _as_layer(problem)
-    dy, found = Array(layer.out, 0), []
-    for variant in plain.variants(layer, card, settings, ones=True):
-        recipe = Recipe(layer, settings)
-        recipe.add(variant, dy, Array(layer.w, 1), None, None, dy)
-        found.append(as_candidate(recipe.variant(variant.name), problem, card, settings))
-    return found
+    (dy, dbias), variants = in_slots((layer.out, layer.w)), plain.variants(layer, card, settings, ones=True)
+    return [
+        as_candidate(on_arrays(each, layer, dy, dbias, None, None, dy), problem, card, settings) for each in variants
+    ]
 
 
 def _as_layer(problem: BiasGradientProblem) -> ConvProblem:

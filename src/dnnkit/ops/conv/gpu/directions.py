@@ -4,13 +4,13 @@ import functools
 from dataclasses import replace
 
 from dnnkit.backends.gpu.card import card_of
-from dnnkit.backends.gpu.steps import Array
+from dnnkit.backends.gpu.steps import in_slots
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.gpu import copying, plain
 from dnnkit.ops.conv.gpu.binding import as_candidate
 from dnnkit.ops.conv.gpu.data_gradient import folding, phases
-from dnnkit.ops.conv.gpu.variant import Recipe, Variant, Variants
+from dnnkit.ops.conv.gpu.variant import Variants, on_arrays
 from dnnkit.ops.conv.gpu.weight_gradient import plain as plain_weights
 from dnnkit.ops.conv.gradient_problems import DataGradientProblem, WeightGradientProblem
 from dnnkit.ops.conv.problem import ConvProblem
@@ -40,7 +40,8 @@ def candidates(
         layer = replace(layer, epilogue=problem.epilogue)
         # With an empty batch there is nothing to multiply, and any kernel stores zeros.
         found = (weights if layer.pixels else plain_weights.variants)(layer, card, settings)
-        found = [_on_gradient_slots(each, layer, settings) for each in found]
+        dy, x, dw = in_slots((layer.out, layer.x, layer.w))
+        found = [on_arrays(each, layer, x, dw, None, None, dy) for each in found]
     elif not layer.pixels:
         found = plain.variants(layer, card)  # which the dispatcher never builds
     elif isinstance(problem, DataGradientProblem):
@@ -51,10 +52,3 @@ def candidates(
     else:
         found = forward(problem, card, settings) + (copying.forward(problem, card, settings, forward) if copies else [])
     return [as_candidate(each, problem, card, settings) for each in found]
-
-
-def _on_gradient_slots(variant: Variant, layer: ConvProblem, settings: Settings) -> Variant:
-    """A call has dy, x and dw, in that order."""
-    recipe = Recipe(layer, settings)
-    recipe.add(variant, Array(layer.x, 1), Array(layer.w, 2), None, None, Array(layer.out, 0))
-    return recipe.variant(variant.name)

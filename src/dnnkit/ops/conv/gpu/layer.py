@@ -10,7 +10,7 @@ import triton.language as tl
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.epilogue import kernel_epilogue
 from dnnkit.backends.gpu.grid import grid_for
-from dnnkit.backends.gpu.steps import Array
+from dnnkit.backends.gpu.steps import in_slots
 from dnnkit.backends.gpu.views import offsets_at, reaches, view_of
 from dnnkit.backends.gpu.window import flipped, kernel_axes
 from dnnkit.core.geometry import Axis
@@ -65,7 +65,7 @@ def read_forwards(problem: ConvProblem) -> ConvProblem:
 
 def arrays_of(problem: ConvProblem) -> tuple[Any, ...]:
     """An Array or None for each slot."""
-    return tuple(spec and Array(spec, slot) for slot, spec in enumerate(_specs(problem)))
+    return in_slots(_specs(problem))
 
 
 def layer_arguments(problem: ConvProblem, card: Card, *, by_group: bool = False, reach: int = 0) -> dict[str, Any]:

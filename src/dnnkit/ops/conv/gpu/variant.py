@@ -6,7 +6,7 @@ from typing import Protocol, Self
 
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.program import Program
-from dnnkit.backends.gpu.steps import FORM, SCRATCH, Array, Step
+from dnnkit.backends.gpu.steps import FORM, SCRATCH, Array, Step, in_slots
 from dnnkit.core.dtypes import DType
 from dnnkit.core.integers import round_up
 from dnnkit.core.settings import Settings
@@ -37,7 +37,7 @@ class Variant:
     @classmethod
     def on(cls, specs: Iterable[ArraySpec | None], name: str, seconds: float, program: Callable[[], Program]) -> Self:
         """A single launch, on any arrays."""
-        arrays = tuple(Array(spec, slot) if spec else None for slot, spec in enumerate(specs))
+        arrays = in_slots(specs)
         return cls(name, seconds, lambda: [Step(program(), arrays)])
 
     @property
@@ -128,3 +128,10 @@ class Recipe:
         start = self._ends[slot]
         self._ends[slot] = round_up(start + spec.nbytes, ALIGNMENT)
         return Array(spec, slot, start)
+
+
+def on_arrays(variant: Variant, problem: Weighted, *arrays: Array | None) -> Variant:
+    """The same variant for a caller whose slots differ. `arrays` are for the variant's own."""
+    recipe = Recipe(problem, Settings())
+    recipe.add(variant, *arrays)
+    return recipe.variant(variant.name)

@@ -14,4 +14,4 @@ def candidates(problem: MatmulProblem, settings: Settings) -> list[Candidate]:
 
 
 def variants(problem: MatmulProblem, card: Card, settings: Settings) -> list[Variant]:
-    return [*tiles.variants(problem, card, settings), *hopper.variants(problem, card, settings)]
+    return [*tiles.variants(problem, card, settings), *hopper.variants(problem, card)]

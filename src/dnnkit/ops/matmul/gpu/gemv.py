@@ -7,7 +7,7 @@ from dnnkit.core.loops import Loop
 from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch.algorithm import Candidate
-from dnnkit.ops.conv.gpu.variant import Recipe, Variant
+from dnnkit.ops.conv.gpu.variant import Variant, on_arrays
 from dnnkit.ops.matmul.gpu import packing, rows
 from dnnkit.ops.matmul.gpu.operands import arrays_of
 from dnnkit.ops.matmul.problem import OUT, A, B, MatmulProblem
@@ -30,12 +30,7 @@ def _variants(problem: MatmulProblem, card: Card, settings: Settings) -> list[Va
     if problem.matrices.columns.size != 1:
         return rows.variants(problem, card, settings)
     a, b, bias, out = arrays_of(problem)
-    found = []
-    for variant in rows.variants(_transposed(problem), card, settings):
-        recipe = Recipe(problem, settings)
-        recipe.add(variant, b, a, bias, out)
-        found.append(recipe.variant(variant.name))
-    return found
+    return [on_arrays(each, problem, b, a, bias, out) for each in rows.variants(_transposed(problem), card, settings)]
 
 
 def _transposed(problem: MatmulProblem) -> MatmulProblem:

@@ -8,18 +8,17 @@ from dnnkit.backends.gpu.card import Card
 from dnnkit.core.geometry import Axis
 from dnnkit.core.integers import ceil_div
 from dnnkit.core.loops import Loop
-from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.gpu import hopper
 from dnnkit.ops.conv.gpu.boxes import DEPTH
 from dnnkit.ops.conv.gpu.layer import Phase
-from dnnkit.ops.conv.gpu.variant import Recipe, Variant
+from dnnkit.ops.conv.gpu.variant import Variant, on_arrays
 from dnnkit.ops.conv.problem import ConvProblem
 from dnnkit.ops.matmul.gpu.operands import CACHE_BYTES, arrays_of, laid_out, memory_bytes, tile_count
 from dnnkit.ops.matmul.problem import OUT, A, B, MatmulProblem
 
 
-def variants(problem: MatmulProblem, card: Card, settings: Settings) -> list[Variant]:
+def variants(problem: MatmulProblem, card: Card) -> list[Variant]:
     batch, rows, columns, terms = problem.matrices
     if len(batch) > 1 or any(loop.strides[B] for loop in batch) or not problem.operations:
         return []
@@ -43,12 +42,8 @@ def variants(problem: MatmulProblem, card: Card, settings: Settings) -> list[Var
         epilogue=problem.epilogue,
     )
     a, b, bias, out = arrays_of(problem)
-    found = []
-    for variant in hopper.variants(convolution, card, functools.partial(_seconds, problem, card)):
-        recipe = Recipe(problem, settings)
-        recipe.add(variant, a, b, bias, None, out)
-        found.append(recipe.variant(variant.name))
-    return found
+    found = hopper.variants(convolution, card, functools.partial(_seconds, problem, card))
+    return [on_arrays(each, problem, a, b, bias, None, out) for each in found]
 
 
 def _seconds(problem: MatmulProblem, card: Card, rows: int, columns: int, teams: int) -> float:

@@ -11,7 +11,7 @@ from dnnkit.backends.gpu.arguments import VECTOR_BYTES, Given
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.epilogue import finish, kernel_epilogue, load_bias
 from dnnkit.backends.gpu.grid import Grid, as_index, begin, grid_for
-from dnnkit.backends.gpu.steps import Array
+from dnnkit.backends.gpu.steps import in_slots
 from dnnkit.backends.gpu.views import reaches, view_of
 from dnnkit.core.integers import ceil_div
 from dnnkit.core.loops import Loop
@@ -59,7 +59,7 @@ def specs_of(problem: MatmulProblem) -> tuple[ArraySpec | None, ...]:
 
 def arrays_of(problem: MatmulProblem) -> tuple[Any, ...]:
     """An Array or None for each slot."""
-    return tuple(spec and Array(spec, slot) for slot, spec in enumerate(specs_of(problem)))
+    return in_slots(specs_of(problem))
 
 
 def laid_out(problem: MatmulProblem, slot: int) -> tuple[ArraySpec, bool]:
