@@ -57,8 +57,7 @@ def candidates(problem: QuantizeProblem, settings: Settings) -> list[Candidate]:
 
         return OpenKernel(bind, 0)
 
-    seconds = cost.seconds(card, programs=1, resident=1, busy_ns=0, alone_ns=0, memory_bytes=problem.bytes_moved)
-    return [Candidate("tiles", seconds, 0, build)]
+    return [Candidate("tiles", cost.pass_seconds(card, problem.bytes_moved), 0, build)]
 
 
 def program(problem: QuantizeProblem, card: Card) -> Program:

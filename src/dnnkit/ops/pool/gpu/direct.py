@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterator
 
-from dnnkit.backends.gpu import block_sizes, elementwise, short_rows
+from dnnkit.backends.gpu import block_sizes, short_rows
 from dnnkit.backends.gpu.blocks import Blocks, Layout, cells_of
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.grid import Grid
@@ -30,10 +30,8 @@ why_not, candidates = gpu_candidates.why_not, functools.partial(gpu_candidates.c
 
 
 def _spreading(problem: PoolProblem, card: Card) -> Iterator[Variant]:
-    for rank, tiling in enumerate(elementwise.TILINGS):
-        yield Variant(
-            f"spreading {tiling}", 1 + rank / 100, functools.partial(spreading.programs, problem, card, tiling)
-        )
+    for variant in gpu_candidates.tilings(spreading.programs, problem, card):
+        yield variant._replace(name=f"spreading {variant.name}")
 
 
 def _planes(problem: PoolProblem, card: Card, grid: Grid) -> Iterator[Variant]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from dnnkit.backends.gpu import cost, views
+from dnnkit.backends.gpu import views
 from dnnkit.backends.gpu.arguments import Pointer
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.grid import Grid, as_index, begin, grid_for
@@ -63,10 +63,6 @@ def kernel_filters(problem: QuantizedProblem, card: Card, matrix: FilterMatrix, 
     pointers = Pointer(FILTERS, INT8, True), Pointer(FILTER_SUMS, INT32, True)
     sizes = matrix.length, problem.group_inputs, problem.group_outputs, matrix.bundle
     return KernelFilters(*pointers, *sizes, asymmetric, card.runs_ptx)
-
-
-def arranging_seconds(problem: QuantizedProblem, card: Card) -> float:
-    return 0 if problem.w.packed else cost.copy_seconds(card, problem.w)
 
 
 def arranging_program(problem: QuantizedProblem, card: Card, matrix: FilterMatrix) -> Program:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from dnnkit.backends.gpu import launch
+from dnnkit.backends.gpu import cost, launch
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.program import Program
 from dnnkit.backends.gpu.table import Table, is_capturing
@@ -17,7 +17,7 @@ from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate, OpenKernel, Run
 from dnnkit.ops.conv.gpu.layer import W
 from dnnkit.ops.quantized.gpu.epilogue import table_of
-from dnnkit.ops.quantized.gpu.filters import FilterMatrix, arranging_program, arranging_seconds
+from dnnkit.ops.quantized.gpu.filters import FilterMatrix, arranging_program
 from dnnkit.ops.quantized.gpu.layer import FILTER_SUMS, FILTERS, PATCHES
 from dnnkit.ops.quantized.problem import Quantization, QuantizedProblem
 
@@ -35,7 +35,7 @@ class Variant:
 def as_candidate(variant: Variant, problem: QuantizedProblem, card: Card, settings: Settings) -> Candidate:
     seconds, workspace = variant.seconds, variant.patch_bytes
     if variant.filters and not problem.w.packed:
-        seconds, workspace = seconds + arranging_seconds(problem, card), workspace + variant.filters.nbytes
+        seconds, workspace = seconds + cost.copy_seconds(card, problem.w), workspace + variant.filters.nbytes
 
     def build() -> OpenKernel:
         return OpenKernel(_Launches(variant, problem, card, settings).bind, workspace)

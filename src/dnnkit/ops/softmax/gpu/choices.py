@@ -18,7 +18,6 @@ from dnnkit.ops.softmax.problem import SoftmaxProblem
 
 _RESIDENT = (1, 4), (4, 4), (8, 4), (16, 4), (32, 4)  # warps, and vectors for each thread
 _STREAMED_WARPS, _SPLIT_WARPS = (32, 16, 8), 8
-_DEPTH = 4  # of loads in flight
 _PARTS_A_MULTIPROCESSOR = 4
 _MOST_COLUMN_VALUES = 96  # in a thread's registers, if it is to take several rows
 
@@ -59,14 +58,11 @@ def _streamed(problem: SoftmaxProblem, rows: Rows, method: Method, grid: Grid) -
     for warps in _STREAMED_WARPS:
         # Large programs keep few rows in flight, so the cache holds more of each. But they idle between the passes.
         tile = rows.streaming_tile(warps)
-        steps = ceil_div(max(rows.size, 1), _DEPTH * tile.columns)
+        steps = ceil_div(max(rows.size, 1), streamed.DEPTH * tile.columns)
         slowdown = 1.2 * rows.idleness(tile) * (1 + 0.3 / steps) * (1 + 1 / warps)
-        yield Variant(f"streamed {tile}", slowdown, functools.partial(programs, tile, _DEPTH, 1))
+        yield Variant(f"streamed {tile}", slowdown, functools.partial(programs, tile, 1))
     tile = rows.streaming_tile(_SPLIT_WARPS)
     filling = _PARTS_A_MULTIPROCESSOR * rows.card.multiprocessors // max(rows.programs(tile), 1)
-    if (parts := min(ceil_div(rows.size, _DEPTH * tile.columns), filling)) > 1:
-        split, workspace = (
-            functools.partial(programs, tile, _DEPTH, parts),
-            streamed.workspace_bytes(rows, tile, parts),
-        )
+    if (parts := min(ceil_div(rows.size, streamed.DEPTH * tile.columns), filling)) > 1:
+        split, workspace = functools.partial(programs, tile, parts), streamed.workspace_bytes(rows, tile, parts)
         yield Variant(f"split {tile}", 1.6 * rows.idleness(tile, parts), split, workspace)

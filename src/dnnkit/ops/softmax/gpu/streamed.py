@@ -20,6 +20,8 @@ from dnnkit.ops.softmax.gpu.pieces import Layer
 from dnnkit.ops.softmax.gpu.summary import Method
 from dnnkit.ops.softmax.problem import SoftmaxProblem
 
+DEPTH = 4  # of loads in flight
+
 
 class Parts(NamedTuple):
     summaries: Any  # as [program, 2, row]; None if a row is one part
@@ -33,17 +35,15 @@ class Parts(NamedTuple):
 
 
 def workspace_bytes(rows: Rows, tile: Tile, parts: int) -> int:
-    return 2 * rows.programs(tile) * parts * tile.rows * rows.specs[0].dtype.accumulator.size if parts > 1 else 0
+    return 2 * rows.programs(tile) * parts * tile.rows * rows.specs[0].dtype.accumulator.size
 
 
-def programs(
-    problem: SoftmaxProblem, rows: Rows, method: Method, grid: Grid, tile: Tile, depth: int, parts: int
-) -> list[Program]:
+def programs(problem: SoftmaxProblem, rows: Rows, method: Method, grid: Grid, tile: Tile, parts: int) -> list[Program]:
     layer, count = pieces.layer_of(problem, rows, method, tile, grid), rows.programs(tile) * parts
     summaries = Pointer(len(problem.arrays), problem.out.dtype.accumulator, True) if parts > 1 else None
-    numbers = map(grid.integer, (parts, ceil_div(rows.size, parts * depth * tile.columns), count))
+    numbers = map(grid.integer, (parts, ceil_div(rows.size, parts * DEPTH * tile.columns), count))
     at_once = max(min(tile.columns, 4 * tile.warps * rows.card.warp_size // tile.rows, 256), 1)
-    shared = summaries, *numbers, depth, at_once
+    shared = summaries, *numbers, DEPTH, at_once
     passes = [(True, False), (False, True)] if parts > 1 else [(True, True)]
     return [
         Program(
