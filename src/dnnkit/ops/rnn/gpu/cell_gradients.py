@@ -9,7 +9,7 @@ import triton.language as tl
 
 from dnnkit.backends.gpu.maths import tanh
 from dnnkit.ops.rnn.gpu.cells import peeked, store_final
-from dnnkit.ops.rnn.gpu.sweep import Layer, Place, load_planes, publish, store_planes
+from dnnkit.ops.rnn.gpu.layer import Layer, Place, load_planes, publish, store_planes
 from dnnkit.ops.rnn.gpu.timeline import element
 
 

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from dnnkit.backends.gpu.maths import at_least, sigmoid, tanh
-from dnnkit.ops.rnn.gpu.sweep import Layer, Place, by_unit, load_planes, publish, store_planes, store_rounded
+from dnnkit.ops.rnn.gpu.layer import Layer, Place, by_unit, load_planes, publish, store_planes, store_rounded
 from dnnkit.ops.rnn.gpu.timeline import element
 
 

@@ -13,8 +13,9 @@ from dnnkit.backends.gpu.grid import Grid
 from dnnkit.backends.gpu.steps import Step
 from dnnkit.ops.conv.gpu.variant import Variant
 from dnnkit.ops.rnn.gpu.cells import store_final
+from dnnkit.ops.rnn.gpu.layer import Layer, Place, as_bits, as_factor, entry, layer_of, locate, store_planes
 from dnnkit.ops.rnn.gpu.slots import Slots
-from dnnkit.ops.rnn.gpu.sweep import Layer, Place, Sweep, as_bits, as_factor, entry, layer_of, locate, store_planes
+from dnnkit.ops.rnn.gpu.sweep import Sweep
 from dnnkit.ops.rnn.gpu.timeline import Strided, element, sequence_at, strided
 from dnnkit.ops.rnn.gpu.transfers import Cover, begin_cover, cover
 

@@ -17,8 +17,9 @@ from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.gpu.hopper import KNOWN_TRITON
 from dnnkit.ops.conv.gpu.variant import Variant
 from dnnkit.ops.rnn.gpu.binding import AnyProblem, as_candidate, network_of
+from dnnkit.ops.rnn.gpu.layer import layer_of
 from dnnkit.ops.rnn.gpu.slots import Slots
-from dnnkit.ops.rnn.gpu.sweep import Sweep, layer_of
+from dnnkit.ops.rnn.gpu.sweep import Sweep
 
 _MOST_REGISTERS = 196  # of a thread's 255, for the product; the cell needs the others
 _MOST_LOADED = 64  # of those, for the factors

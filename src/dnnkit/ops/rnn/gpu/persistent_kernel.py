@@ -20,7 +20,7 @@ from triton.experimental.gluon.language.nvidia.ampere import mma_v2
 from dnnkit.backends.gpu.grid import Grid, begin
 from dnnkit.ops.rnn.gpu.cell_gradients import fetch_gradients, retreat
 from dnnkit.ops.rnn.gpu.cells import advance, constants, fetch
-from dnnkit.ops.rnn.gpu.sweep import Layer, Place, entry, factor_rows, has_work, locate, weight_at
+from dnnkit.ops.rnn.gpu.layer import Layer, Place, entry, factor_rows, has_work, locate, weight_at
 from dnnkit.ops.rnn.gpu.waiting import load_when_written
 
 

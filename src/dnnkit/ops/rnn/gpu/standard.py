@@ -25,8 +25,9 @@ from dnnkit.ops.matmul.gpu.tiles import step_ns
 from dnnkit.ops.rnn.gpu.binding import AnyProblem, as_candidate, network_of
 from dnnkit.ops.rnn.gpu.cell_gradients import fetch_gradients, retreat
 from dnnkit.ops.rnn.gpu.cells import advance, constants, fetch
+from dnnkit.ops.rnn.gpu.layer import Layer, Place, factor_rows, has_work, layer_of, locate, weight_at
 from dnnkit.ops.rnn.gpu.slots import STEP, Slots
-from dnnkit.ops.rnn.gpu.sweep import Layer, Place, Sweep, factor_rows, has_work, layer_of, locate, weight_at
+from dnnkit.ops.rnn.gpu.sweep import Sweep
 
 _HOST_NS = 3500  # that a launch takes
 _MOST_CELLS = 8  # of a thread, whose registers hold all that it has fetched
