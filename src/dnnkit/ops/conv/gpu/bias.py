@@ -18,10 +18,10 @@ from dnnkit.ops.gpu_candidates import why_not as why_not
 
 def candidates(problem: BiasGradientProblem, settings: Settings) -> list[Candidate]:
     card, layer = card_of(problem.out.device), _as_layer(problem)
-    (dy, dbias), variants = in_slots((layer.out, layer.w)), plain.variants(layer, card, settings, ones=True)
-    return [
-        as_candidate(on_arrays(each, layer, dy, dbias, None, None, dy), problem, card, settings) for each in variants
-    ]
+    dy, dbias = in_slots((layer.out, layer.w))
+    variants = plain.variants(layer, card, settings, ones=True)
+    found = [on_arrays(each, layer, dy, dbias, None, None, dy) for each in variants]
+    return [as_candidate(each, problem, card, settings) for each in found]
 
 
 def _as_layer(problem: BiasGradientProblem) -> ConvProblem:

@@ -40,7 +40,7 @@ def candidates(
         layer = replace(layer, epilogue=problem.epilogue)
         # With an empty batch there is nothing to multiply, and any kernel stores zeros.
         found = (weights if layer.pixels else plain_weights.variants)(layer, card, settings)
-        dy, x, dw = in_slots((layer.out, layer.x, layer.w))
+        dy, x, dw = in_slots((layer.out, layer.x, layer.w))  # the order of the call's arrays
         found = [on_arrays(each, layer, x, dw, None, None, dy) for each in found]
     elif not layer.pixels:
         found = plain.variants(layer, card)  # which the dispatcher never builds

@@ -125,7 +125,7 @@ def flattened(problem: Problem, *, keeps_batch: bool = False) -> Problem:
 
 def _as_rows(spec: ArraySpec, keeps_batch: bool) -> ArraySpec | None:
     joined = [d for d in range(len(spec.shape)) if d > 1 or (d == 0 and not keeps_batch)]
-    loops = merged(Loop(spec.shape[d], (spec.strides[d],)) for d in joined if spec.shape[d])
+    loops = merged(Loop(spec.shape[d], (spec.strides[d],)) for d in joined)
     if len(loops) > 1:
         return None
     rows, row_stride = (spec.shape[0], spec.strides[0]) if keeps_batch else (1, 0)
