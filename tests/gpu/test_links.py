@@ -8,6 +8,8 @@ from torch.nn import functional as F
 
 import dnnkit as dk
 from dnnkit.ops.conv.gpu import gather, hopper
+from dnnkit.ops.link import backward
+from dnnkit.ops.link.route import planned
 from dnnkit.torch.fusion import linking
 from tests.gpu.device import DEVICE, HAS_CARD, needs_card
 
@@ -113,6 +115,15 @@ def check(case):
 @pytest.mark.skipif(HAS_CARD, reason="a card runs the larger cases")
 def test_a_link_of_the_general_kernels():
     check(Case((2, 16, 4, 3), 8, 3))
+
+
+def test_the_residuals_gradient_from_a_planar_dy():
+    """Autograd hands on dy in the layout of y, but the operator takes any."""
+    x = random(2, 8, 3, 5)
+    given = {"x": x, "statistics": torch.ones(4, 8, device=DEVICE), "dy": torch.randn(x.shape, device=DEVICE)}
+    arrays, options = list(map(given.get, backward.ARRAYS)), (dk.Activation("identity"), True, ((), (), None))
+    results = planned(backward.lay_out, backward.ARRAYS, arrays, options)(arrays, 0.0)
+    assert torch.equal(results[backward.RESULTS.index("dresidual")], given["dy"])
 
 
 @needs_card

@@ -92,5 +92,6 @@ def _gradients(route: Route, activation: Activation, dy: str, *, plain: bool = F
     record = Record(None, False, activation=activation, residual="dresidual" in route.specs and not plain)
     record = replace(record, mask_strides=route.specs["x"].steps) if specs["saved.mask"] else record
     problem: Any = BACKWARD.problem(specs, (None, record, True, "auto"))
+    # Batch norm would lay dresidual out like dy, which may come in any layout. The route has made it channels-last.
     made = {role: route.specs[role] for role in problem.result_roles}
     return replace(problem, operands={**problem.operands, **made})
