@@ -75,13 +75,14 @@ def check_tuples(argument):
 
 
 def check_parameters(program, card):
-    """Our launcher must lay out the parameters that the compiled kernel declares."""
+    """Our launcher must lay out the parameters that the compiled kernel declares, and see any scratch that it needs."""
     entry = re.search(r"\.entry.*?\)", program.compile(card).asm["ptx"], re.DOTALL).group()
     declared = [
         int(n or 1) * int(bits) // 8 for bits, n in re.findall(r"\.param.*\.[a-z](\d+) .*?(?:\[(\d+)\])?,?\n", entry)
     ]
     with mock.patch.multiple(cuda, driver=mock.DEFAULT, modules=mock.DEFAULT):
         laid_out = [ctypes.sizeof(cell) for cell in cuda.CudaLauncher(program, card)._cells]
+    assert {"global_scratch_size", "profile_scratch_size"} <= set(program.compile(card).metadata._fields)
     assert len(declared) == entry.count(".param")
     assert laid_out[: len(declared)] == declared
 

@@ -7,7 +7,7 @@ import dnnkit as dk
 from dnnkit.ops.batch_norm.gpu import single_pass, two_stage
 from dnnkit.ops.batch_norm.gpu.layer import KernelNumbers
 from tests.batch_norm_cases import CASES, draw
-from tests.gpu.cross_compile import CARDS, check_parameters, check_tuples
+from tests.gpu.cross_compile import CARDS, check_program
 from tests.im2col_cases import on_cpu
 
 
@@ -28,7 +28,4 @@ if __name__ == "__main__":
     for name in sys.argv[2:] or CASES:
         for program in programs(CASES[name], target):
             print(name, program.kernel.__name__, flush=True)
-            check_tuples(tuple(argument for argument in program.ordered if isinstance(argument, tuple)))
-            program.compile(target)
-            if target.backend == "cuda":
-                check_parameters(program, target)
+            check_program(program, target)

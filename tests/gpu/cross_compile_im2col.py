@@ -8,7 +8,7 @@ import dnnkit as dk
 from dnnkit.core.dtypes import ALL_DTYPES
 from dnnkit.ops.im2col.gpu import expand, gather
 from dnnkit.ops.im2col.gpu.layer import layer_arguments
-from tests.gpu.cross_compile import CARDS, check_parameters, check_tuples
+from tests.gpu.cross_compile import CARDS, check_program
 from tests.im2col_cases import CASES, on_cpu
 
 
@@ -27,7 +27,4 @@ if __name__ == "__main__":
     for name in sys.argv[2:] or CASES:
         for variant, program in programs(CASES[name], target):
             print(name, variant, flush=True)
-            check_tuples(tuple(argument for argument in program.ordered if isinstance(argument, tuple)))
-            program.compile(target)
-            if target.backend == "cuda":
-                check_parameters(program, target)
+            check_program(program, target)

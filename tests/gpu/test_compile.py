@@ -6,7 +6,9 @@ from types import SimpleNamespace
 import pytest
 import triton
 
+import dnnkit as dk
 from dnnkit.backends.gpu import program
+from dnnkit.backends.gpu.cuda import CudaLauncher
 from dnnkit.backends.gpu.program import Program
 from dnnkit.ops.conv.gpu import hopper
 from tests.gpu.cross_compile import CARDS, problem
@@ -63,6 +65,14 @@ def test_a_program_compiles_once_ahead_and_reports_its_error_when_needed(monkeyp
     assert len(threads) == 2 and threading.current_thread() not in threads
     with pytest.raises(ZeroDivisionError):
         bad.compile(card)
+
+
+@pytest.mark.parametrize("size", ["global_scratch_size", "profile_scratch_size"])
+def test_a_kernel_that_needs_tritons_scratch_is_refused(size):
+    """Our launcher passes null pointers for it."""
+    compiled = SimpleNamespace(name="needy", metadata=SimpleNamespace(**{size: 128}))
+    with pytest.raises(dk.Unsupported, match="needy needs scratch memory"):
+        CudaLauncher(SimpleNamespace(compile=lambda card: compiled), CARDS["sm_90"])
 
 
 @pytest.mark.parametrize(
