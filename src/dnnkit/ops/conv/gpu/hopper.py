@@ -21,7 +21,8 @@ from dnnkit.ops.conv.gpu.layer import BIAS, OUT, RESIDUAL, Phase, W, X, coordina
 from dnnkit.ops.conv.gpu.variant import Variant
 from dnnkit.ops.conv.problem import ConvProblem
 
-KNOWN_TRITON = ("3.6.", "3.7.", "3.8.", "3.9.")  # whose code for this kernel has run on a card; all Gluon keeps to them
+# The releases whose code for this kernel has run on a card. The other Gluon kernels keep to the same ones.
+KNOWN_TRITON = ("3.6.", "3.7.", "3.8.", "3.9.")
 
 BARRIER_BYTES = 1024
 MOST_STAGES = 8
