@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import dnnkit as dk
 from dnnkit.backends.cpu import code, targets
-from dnnkit.ops.batch_norm.cpu import kernel
+from dnnkit.ops.batch_norm.cpu import offers
 from tests import activation_cases
 from tests.batch_norm_cases import ALGORITHMS, CASES, FUSED, LARGE, PLANAR, check, random_cases, results_of
 from tests.batch_norm_pitfalls import Pitfalls, each_algorithm
@@ -65,7 +65,7 @@ def test_slopes(activation, dtype):
 
 @pytest.mark.parametrize("case", [FUSED.but(x=(3, 48, 5, 6)), PLANAR.but(x=(3, 5, 8, 9), dtype="float16")])
 def test_results_stored_past_the_caches(case, monkeypatch):
-    monkeypatch.setattr(kernel, "_STREAMED_BYTES", 0)
+    monkeypatch.setattr(offers, "_STREAMED_BYTES", 0)
     check(case, place=functools.partial(on_cpu, at_end=False))
 
 

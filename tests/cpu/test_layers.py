@@ -67,7 +67,7 @@ def tiny_tasks():
     with contextlib.ExitStack() as stack:
         for module, changes in sizes.items():
             stack.enter_context(mock.patch.multiple(module, **changes))
-        stack.enter_context(mock.patch.object(cpu_offers, "threads_for", lambda cycles: 3))
+        stack.enter_context(mock.patch.object(cpu_offers, "threads_within", lambda *limits: 3))
         yield
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dnnkit.backends.cpu import memory
-from dnnkit.backends.cpu.launch import CLOCK, Launch, Work, threads_for
+from dnnkit.backends.cpu.launch import CLOCK, Launch, Work, threads_within
 from dnnkit.backends.cpu.tiles import with_room
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate, Kernel, OpenKernel, Run
@@ -24,9 +24,7 @@ def offer(
     work = with_room(work)
 
     def build() -> Kernel | OpenKernel:
-        threads = threads_for(cycles)
-        if settings.workspace_limit is not None and work.scratch_bytes:
-            threads = min(threads, (settings.workspace_limit - work.shared_bytes) // work.scratch_bytes)
+        threads = threads_within(settings, cycles, work.shared_bytes, work.scratch_bytes)
         launch = Launch(work, arrays, threads, settings)
         size = launch.scratch_bytes
 

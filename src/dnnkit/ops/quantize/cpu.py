@@ -24,13 +24,13 @@ from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.loops import Loop, merged
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate, OpenKernel, Run
+from dnnkit.ops.cpu_offers import BYTES_A_CYCLE
 from dnnkit.ops.quantize.problem import OUT, PARAMETERS, QuantizeProblem, Scaling, X
 
 _UNROLL = 4  # the vectors of float32 that give one of bytes
 _TASK = 16384  # elements
 _STRIDED_RUN = 256  # columns, few enough that the next row finds their cache lines
 _REPEATED_RUN = 4096  # columns, whose table stays in the second-level cache
-_BYTES_A_CYCLE = 24
 _STREAMED_BYTES = 16_000_000  # a call that moves this much leaves little of its result in any cache
 _STREAMED_RUN = 2048  # columns; the cache lines at the ends of a run are written in the ordinary way
 _AHEAD = 4096  # bytes
@@ -198,7 +198,7 @@ def _work(problem: QuantizeProblem, target: Target, tiling: _Tiling) -> Work:
 
 
 def candidates(problem: QuantizeProblem, settings: Settings) -> list[Candidate]:
-    target, cycles = targets.current(FLOAT32), problem.bytes_moved / _BYTES_A_CYCLE
+    target, cycles = targets.current(FLOAT32), problem.bytes_moved / BYTES_A_CYCLE
 
     def build() -> OpenKernel:
         tiling = _tiling(problem, target.lanes(problem.arithmetic))

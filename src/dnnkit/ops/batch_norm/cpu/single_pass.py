@@ -3,9 +3,10 @@
 from dnnkit.backends.cpu import targets
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
-from dnnkit.ops.batch_norm.cpu.kernel import BYTES_A_CYCLE, offer
 from dnnkit.ops.batch_norm.cpu.layer import Tiling
+from dnnkit.ops.batch_norm.cpu.offers import offer
 from dnnkit.ops.batch_norm.problem import BatchNormProblem
+from dnnkit.ops.cpu_offers import BYTES_A_CYCLE
 
 _ENOUGH_BLOCKS = 16  # to keep the threads of most machines busy
 _SMALL_BYTES = 200_000  # which a second thread would not speed up

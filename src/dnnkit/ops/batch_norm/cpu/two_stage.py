@@ -2,9 +2,10 @@
 
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
-from dnnkit.ops.batch_norm.cpu.kernel import BYTES_A_CYCLE, offer, passes_of
 from dnnkit.ops.batch_norm.cpu.layer import Tiling
+from dnnkit.ops.batch_norm.cpu.offers import offer, passes_of
 from dnnkit.ops.batch_norm.problem import BatchNormProblem
+from dnnkit.ops.cpu_offers import BYTES_A_CYCLE
 
 _STAGE_CYCLES = 3000
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dnnkit.backends.cpu import memory
-from dnnkit.backends.cpu.launch import CLOCK, Launch, threads_for
+from dnnkit.backends.cpu.launch import CLOCK, Launch, threads_within
 from dnnkit.core.arrays import numpy_address
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate, Kernel, OpenKernel, Run
@@ -20,16 +20,14 @@ def candidates(problem: Im2colProblem | Col2imProblem, settings: Settings) -> li
     """The best kernel, and after it one that needs no stage."""
     layer, cycles = Layer.of(problem), problem.bytes_moved / _BYTES_A_CYCLE
     kernels = (expand if isinstance(problem, Im2colProblem) else gather).kernels(layer)
-    return [_offer(problem, settings, kernel, cycles * (1 + rank)) for rank, kernel in enumerate(kernels)]
+    return [_offer(problem, settings, kernel, cycles * (1 + place)) for place, kernel in enumerate(kernels)]
 
 
 def _offer(problem: Im2colProblem | Col2imProblem, settings: Settings, kernel: Any, cycles: float) -> Candidate:
     scratch = kernel.work(problem.patches, 1).scratch_bytes
 
     def build() -> Kernel | OpenKernel:
-        threads = threads_for(cycles)
-        if settings.workspace_limit is not None and scratch:
-            threads = min(threads, settings.workspace_limit // scratch)
+        threads = threads_within(settings, cycles, 0, scratch)
         work = kernel.work(problem.patches, threads)
         if work.scratch_bytes > scratch:  # boxes cut for more threads may have other proportions
             work = kernel.work(problem.patches, 1)
