@@ -13,5 +13,4 @@ def matmul(
         total = np.asarray(a.astype(np.float64) @ b.astype(np.float64))
         if bias is not None:
             total = total + (bias if b.ndim > 1 else bias[0]).astype(np.float64)
-        old = out.astype(np.float64) if out is not None and problem.epilogue.beta else None
-        return np.asarray(problem.epilogue.reference(total, old))
+        return np.asarray(problem.epilogue.reference(total, out))

@@ -30,7 +30,7 @@ class Elements:
     def __init__(self, block: Block, *, with_sums: bool) -> None:
         b = self.b = block.b
         self.block, self.layer = block, block.layer
-        self._parameters = [b.real(f"activation.{n}", block.vector) for n in range(self.layer.epilogue.parameters)]
+        self._parameters = self.layer.epilogue.activation_parameters(b, block.vector)
         if "mask" in block.operands:
             self._low, self._high, self._leak = (b.real(f"window.{n}", block.vector) for n in ("low", "high", "leak"))
         self._table = Table(b, b.scratch("coefficients"), block.vector, block.pitch, COEFFICIENTS)

@@ -7,16 +7,19 @@ spoils them.
 
 from collections.abc import Callable
 
-from dnnkit.backends.cpu.builder import Variable
+from dnnkit.backends.cpu.builder import Builder, Variable
+from dnnkit.backends.cpu.lanes import folded
 from dnnkit.backends.cpu.runs import Span, spans
 from dnnkit.backends.cpu.values import Type, Value
 from dnnkit.ops.batch_norm.cpu.block import Block, Part, Row, Table
 from dnnkit.ops.batch_norm.cpu.elements import AHEAD, Coefficients, Elements, inverse_deviation, statistics_of
 
-PARTIALS = ("sum", "product", "pivot")
+_SUMS = ("sum", "product")
+PARTIALS = (*_SUMS, "pivot")
 _STRIP = 8  # rows that are summed in registers
 
 Terms = Callable[[Row, Span], tuple[Value, Value]]
+TermsOf = Callable[[Span | Value], Terms]  # takes some channels, or one
 
 
 class Reductions:
@@ -118,51 +121,47 @@ class Reductions:
         start = self._partials + part.number * self.block.pitch * (8 * len(PARTIALS))
         return Table(self.b, start, self.block.wide, self.block.pitch, PARTIALS)
 
-    def _reduce(self, part: Part, type: Type, terms: Callable[[Span | Value], Terms], read: list[str]) -> None:
-        """`terms` takes some channels or one, and gives their u and v. Short stretches are summed in `type`."""
-        b, block, table, names = self.b, self.block, self._table(part), PARTIALS[:2]
+    def _reduce(self, part: Part, type: Type, terms: TermsOf, read: list[str]) -> None:
+        """Short stretches are summed in `type`. The arrays that `terms` will `read` are fetched ahead."""
+        b, block, table = self.b, self.block, self._table(part)
         with b.loop(block.channels, block.layer.lanes) as first:
-            for name in names:
+            for name in _SUMS:
                 table.store(name, first, b.constant(block.wide, 0))
+        (self._across if block.layer.across else self._along)(part, table, type, terms, read)
 
-        def add(sums: list[Variable], u: Value, v: Value) -> None:
-            sums[0].set(sums[0].get() + u)
-            sums[1].set(b.fma(u, v, sums[1].get()))
+    def _across(self, part: Part, table: Table, type: Type, terms: TermsOf, read: list[str]) -> None:
+        b, block = self.b, self.block
+        with b.loop(part.rows, _STRIP) as top:
+            ahead = block.row(part, top + _STRIP)
+            for line in block.lines(block.channels):
+                each = [(span, terms(span), [b.variable(b.constant(type, 0)) for _ in _SUMS]) for span in line]
+                with b.loop(b.at_most(part.rows - top, _STRIP)) as number:
+                    row = block.row(part, top + number)
+                    place = line[0].first * _STRIP + number * (len(line) * line[0].lanes)
+                    for role in read:  # The next strip, in the order of memory if its rows lie end to end.
+                        b.prefetch(ahead.runs[role].at(place) + AHEAD)
+                    for span, of_span, sums in each:
+                        _add(b, sums, *of_span(row, span))
+                for span, _, sums in each:
+                    for name, total in zip(_SUMS, sums):
+                        table.store(name, span.first, table.load(name, span.first) + b.convert(total.get(), block.wide))
 
-        if block.layer.across:
-            with b.loop(part.rows, _STRIP) as top:
-                ahead = block.row(part, top + _STRIP)
-                for line in block.lines(block.channels):
-                    each = [(span, terms(span), [b.variable(b.constant(type, 0)) for _ in names]) for span in line]
-                    with b.loop(b.at_most(part.rows - top, _STRIP)) as number:
-                        row, place = (
-                            block.row(part, top + number),
-                            line[0].first * _STRIP + number * (len(line) * line[0].lanes),
-                        )
-                        for role in read:  # The next strip, in the order of memory if its rows lie end to end.
-                            b.prefetch(ahead.runs[role].at(place) + AHEAD)
-                        for span, of_span, sums in each:
-                            add(sums, *of_span(row, span))
-                    for span, _, sums in each:
-                        for name, total in zip(names, sums):
-                            table.store(
-                                name, span.first, table.load(name, span.first) + b.convert(total.get(), block.wide)
-                            )
-            return
+    def _along(self, part: Part, table: Table, type: Type, terms: TermsOf, read: list[str]) -> None:
+        b, block = self.b, self.block
         with b.loop(block.channels) as channel:
-            of_channel, totals = terms(channel), [b.variable(b.constant(block.wide, 0)) for _ in names]
+            of_channel, totals = terms(channel), [b.variable(b.constant(block.wide, 0)) for _ in _SUMS]
             with b.loop(part.rows) as number:
-                row, sums = block.row(part, number, channel), [b.variable(b.constant(type, 0)) for _ in names]
+                row, sums = block.row(part, number, channel), [b.variable(b.constant(type, 0)) for _ in _SUMS]
                 for span in spans(b, part.length, block.layer.lanes):
                     for role in read:
                         b.prefetch(row.runs[role].at(span.first) + AHEAD)
-                    add(sums, *(span.zeroed(b, term) for term in of_channel(row, span)))
+                    _add(b, sums, *(span.zeroed(b, term) for term in of_channel(row, span)))
                 for total, stretch in zip(totals, sums):
                     total.set(total.get() + b.convert(stretch.get(), block.wide))
-            for name, total in zip(names, totals):
-                table.store(name, channel, self._sum_of_lanes(total.get()))
+            for name, total in zip(_SUMS, totals):
+                table.store(name, channel, b.lane(folded(b, total.get(), Value.__add__, block.wide.lanes), 0))
 
-    def _sum_of_lanes(self, vector: Value) -> Value:
-        while (half := vector.type.lanes // 2) > 0:
-            vector = self.b.shuffle(vector, range(half)) + self.b.shuffle(vector, range(half, 2 * half))
-        return self.b.lane(vector, 0)
+
+def _add(b: Builder, sums: list[Variable], u: Value, v: Value) -> None:
+    sums[0].set(sums[0].get() + u)
+    sums[1].set(b.fma(u, v, sums[1].get()))

@@ -1,5 +1,6 @@
 """What comes before and after the sums of a row: the bias, and the epilogue."""
 
+import functools
 from typing import NamedTuple, Self
 
 from dnnkit.backends.cpu import floats
@@ -64,11 +65,8 @@ class Ends(NamedTuple):
         """After each segment, for those of the sums in scratch. After the last, they hold their totals."""
         if not self.long:
             return
-        type, size, segment = (
-            floats.sum_type(b, self.out),
-            self.out.accumulator.size,
-            first_term // b.argument("segment"),
-        )
+        type, size = floats.sum_type(b, self.out), self.out.accumulator.size
+        segment = first_term // b.argument("segment")
         with b.when((segment % _MOST_SEGMENTS).equals(0) | is_last), b.loop(count, type.lanes) as index:
             sums, totals = b.scratch("sums") + (index + first) * size, b.scratch("totals") + (index + first) * 8
             recent = b.convert(b.load(type, sums), type.of(F64))
@@ -79,14 +77,11 @@ class Ends(NamedTuple):
     def finish(self, b: KernelBuilder, sums: Value, out: Value, count: Value) -> None:
         type, form = floats.sum_type(b, self.out), self.epilogue
         row = Run(out, self.out, self.out.size if self.out_is_dense else b.argument("out.column"))
-        parameters = [b.real(f"activation.{index}", type) for index in range(form.parameters)]
+        parameters = form.activation_parameters(b, type)
         for span in spans(b, count, type.lanes):
             total = b.load(type, sums + span.first * self.out.accumulator.size)
             result = activate(b, form.activation, total, parameters)
-            result = result * b.real("blend.alpha", type) if form.scales else result
-            row.store(
-                b, span, b.fma(row.load(b, span), b.real("blend.beta", type), result) if form.reads_out else result
-            )
+            row.store(b, span, form.blend(b, result, functools.partial(row.load, b, span)))
 
 
 def is_dense(loop: Loop, array: int, dtype: DType) -> bool:

@@ -198,7 +198,7 @@ class IntegerEnds:
             return values
         if self._destination.residual:
             values = [value + self._residual(place, v) for v, value in enumerate(values)]
-        parameters = [b.real(f"activation.{index}", self._floats) for index in range(epilogue.parameters)]
+        parameters = epilogue.activation_parameters(b, self._floats)
         inverse = b.real("inverse_y_scale", self._floats)
         return [activate(b, epilogue.activation, value, parameters) * inverse for value in values]
 

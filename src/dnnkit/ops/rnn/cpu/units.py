@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.kernel import KernelBuilder
+from dnnkit.backends.cpu.lanes import pieces
 from dnnkit.backends.cpu.values import Index, Operand, Value
 from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.ops.matmul.cpu.blocking import WIDEST, Block, Blocking
@@ -58,10 +59,8 @@ class Unit:
         with b.when(rows > 0), b.loop(count, blocking.abreast) as done, b.loop(all_terms, segment) as first_term:
             index = b.select(back, last - done, done)
             terms, start = b.at_most(all_terms - first_term, segment), panels + (first_panel + index) * panel_bytes
-            panel, following = (
-                start + first_term * blocking.term_bytes,
-                start + b.select(back, -panel_bytes, panel_bytes),
-            )
+            panel = start + first_term * blocking.term_bytes
+            following = start + b.select(back, -panel_bytes, panel_bytes)
             sums, is_first = b.scratch("sums") + index * (blocking.width * self.size), first_term.equals(0)
             is_last = first_term + terms >= all_terms
             next_panel = b.select(is_last, following, panel + terms * blocking.term_bytes)
@@ -121,7 +120,7 @@ class Spot(NamedTuple):
     def parts(self, value: Operand) -> list[Value]:
         lanes = self.unit.type.lanes
         whole = self.b.constant(self.unit.type.times(lanes * len(self.ranks)), value)
-        return [self.b.shuffle(whole, range(first, first + lanes)) for first in range(0, whole.type.lanes, lanes)]
+        return pieces(self.b, whole, lanes)
 
     def load(self, rows: Value, first: Index = 0, pitch: str = "pitch") -> Value:
         return self.read(self.addresses(rows, first, pitch))

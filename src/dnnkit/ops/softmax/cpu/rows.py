@@ -11,6 +11,7 @@ from dnnkit.backends.cpu import lanes
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.runs import Run, Span, partial_span, spans
 from dnnkit.backends.cpu.values import I64, Index, Type, Value
+from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.core.dtypes import DType
 
 
@@ -50,7 +51,7 @@ class Cell:
 
     def prefetch(self, place: int, distance: Index) -> None:
         runs = self._runs[place]
-        for run in runs[:: max(64 // (self._span.lanes * runs[0].dtype.size), 1)]:
+        for run in runs[:: max(CACHE_LINE // (self._span.lanes * runs[0].dtype.size), 1)]:
             run.prefetch(self._b, self._span, distance)
 
 
