@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from dnnkit.core import checks, operands
 from dnnkit.core.command_lines import activation_flag, array_line, changed, listed
-from dnnkit.core.dtypes import BOOLEAN, FLOAT32, INT8, UINT8, DType, as_dtype
+from dnnkit.core.dtypes import BOOLEAN, FLOAT32, UINT8, DType, as_dtype
 from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.operands import Given
@@ -13,11 +13,11 @@ from dnnkit.core.parameters import scales, zero_points
 from dnnkit.core.spec import ArraySpec, broadcast_shape
 from dnnkit.ops.any_type import EVERY_TYPE, typed_line, with_type
 from dnnkit.ops.arithmetic.codings import Coding
+from dnnkit.ops.codes import CODES
 
 INTEGER_OPERATIONS = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
 OPERATIONS = (*INTEGER_OPERATIONS, "power", "prelu")
 NUMBERS = tuple(dtype for dtype in EVERY_TYPE if dtype != BOOLEAN)
-CODES = (UINT8, INT8)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from dnnkit.ops.arithmetic.codings import Coding
 from dnnkit.ops.arithmetic.problem import ArithmeticProblem, PairProblem, QuantizedAddProblem
-from dnnkit.ops.quantized.reference import to_codes
+from dnnkit.ops.codes import to_codes
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -13,8 +13,7 @@ from dnnkit.dispatch.verify import COST_OF_A_MOVE, Expectation, expect_on_slices
 from dnnkit.ops.arithmetic import reference
 from dnnkit.ops.arithmetic.codings import Coding
 from dnnkit.ops.arithmetic.problem import ArithmeticProblem, PairProblem, QuantizedAddProblem
-
-_UNROUNDED = ("identity", "relu", "abs", "clipped_relu", "clip")  # the activations on which every device agrees
+from dnnkit.ops.codes import tolerated_steps
 
 
 def draw_a(problem: ArithmeticProblem, random: np.random.Generator) -> np.ndarray:
@@ -38,7 +37,7 @@ def expect_codes(
     problem: QuantizedAddProblem, arrays: Sequence[Any], codings: Sequence[Coding], effort: float
 ) -> Expectation:
     expectation = _on_slices(functools.partial(reference.quantized_add, codings=codings), problem, arrays, effort)
-    return replace(expectation, tolerance=int(problem.epilogue.activation.name not in _UNROUNDED))
+    return replace(expectation, tolerance=tolerated_steps(problem.epilogue.activation))
 
 
 def _on_slices(

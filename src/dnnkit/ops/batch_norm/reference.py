@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from dnnkit.ops.batch_norm.problem import PER_ELEMENT, BatchNormProblem, Numbers
-from dnnkit.ops.quantized.reference import to_codes
+from dnnkit.ops.codes import to_codes
 
 Arrays = dict[str, np.ndarray]
 

@@ -7,14 +7,15 @@ import numpy as np
 
 from dnnkit.core import checks, operands
 from dnnkit.core.command_lines import changed, layout_flag, listed
-from dnnkit.core.dtypes import FLOAT32, INT8, INT32, UINT8, DType, as_dtype
+from dnnkit.core.dtypes import FLOAT32, INT32, UINT8, DType, as_dtype
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.loops import Loop, merged
 from dnnkit.core.operands import Given
 from dnnkit.core.parameters import scales, zero_points
 from dnnkit.core.spec import ArraySpec
+from dnnkit.ops.codes import CODES
 
-CODES = (UINT8, INT8, INT32)
+CODE_TYPES = (*CODES, INT32)
 
 X, OUT, PARAMETERS = range(3)  # the places of their strides in a Loop
 
@@ -34,11 +35,11 @@ class QuantizeProblem:
 
     @classmethod
     def parse_quantize(cls, *, x: Given, out: Given = None, dtype: Any, axis: Any = None) -> Self:
-        return cls._fitted("x", operands.operand("x", x), out, as_dtype("dtype", dtype, CODES), axis)
+        return cls._fitted("x", operands.operand("x", x), out, as_dtype("dtype", dtype, CODE_TYPES), axis)
 
     @classmethod
     def parse_dequantize(cls, *, q: Given, out: Given = None, axis: Any = None) -> Self:
-        return cls._fitted("q", operands.operand("q", q, CODES), out, FLOAT32, axis)
+        return cls._fitted("q", operands.operand("q", q, CODE_TYPES), out, FLOAT32, axis)
 
     @classmethod
     def _fitted(cls, name: str, x: ArraySpec, out: Given, result: DType, axis: Any) -> Self:

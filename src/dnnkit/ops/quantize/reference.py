@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from dnnkit.ops.codes import to_codes
 from dnnkit.ops.quantize.problem import QuantizeProblem, Scaling
-from dnnkit.ops.quantized.reference import to_codes
 
 
 def quantize(problem: QuantizeProblem, x: np.ndarray, out: np.ndarray | None, scaling: Scaling) -> np.ndarray:

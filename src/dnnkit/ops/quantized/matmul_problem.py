@@ -16,8 +16,9 @@ from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.forking import cached_property
 from dnnkit.core.loops import Loop, merged
 from dnnkit.core.spec import ArraySpec, channels_last_order, check_type, required
+from dnnkit.ops.codes import CODES
 from dnnkit.ops.matmul.shapes import ProductArrays, check_operands, outer_strides, result_shape
-from dnnkit.ops.quantized.problem import CODES, Quantization, QuantizedProblem, Wording
+from dnnkit.ops.quantized.problem import Quantization, QuantizedProblem, Wording
 
 A, B, BIAS, RESIDUAL, OUT = range(5)  # the places of the arrays in a call, and of their strides in a Loop
 

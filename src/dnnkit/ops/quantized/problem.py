@@ -11,9 +11,9 @@ from dnnkit.core.epilogue import Epilogue
 from dnnkit.core.errors import InvalidArgument
 from dnnkit.core.parameters import scales, zero_points
 from dnnkit.core.spec import ArraySpec, check_type, required
+from dnnkit.ops.codes import CODES
 from dnnkit.ops.conv.problem import ConvProblem
 
-CODES = (UINT8, INT8)
 SATURATING_RUN = 256  # with accumulate="int16", the products after which the 16-bit sum moves to a 32-bit one
 
 

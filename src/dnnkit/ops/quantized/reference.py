@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dnnkit.core.dtypes import DType
+from dnnkit.ops.codes import to_codes
 from dnnkit.ops.conv.reference import by_taps, channels_at, whole_result
 from dnnkit.ops.quantized.problem import SATURATING_RUN, Quantization, QuantizedProblem
 
@@ -80,9 +80,3 @@ def _requantize(
         real = real + (residual - q.residual_zero_point).astype(single) * single(q.residual_scale)
     scaled = activation.reference(real).astype(single) * single(q.inverse_y_scale)
     return to_codes(scaled, q.y_zero_point, problem.out.dtype) if problem.out.dtype.is_integer else scaled
-
-
-def to_codes(scaled: np.ndarray, zero_point: np.ndarray | int, dtype: DType) -> np.ndarray:
-    """Ties go to even, the zero point is added, and the result saturates. NaN gives the lowest code."""
-    lowest, highest = dtype.limits
-    return np.fmin(np.fmax(np.rint(scaled).astype(np.float64) + zero_point, lowest), highest).astype(dtype.numpy)

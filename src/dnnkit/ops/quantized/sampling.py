@@ -8,12 +8,11 @@ import numpy as np
 
 from dnnkit.core.dtypes import FLOAT32
 from dnnkit.dispatch.verify import Expectation, affordable, sample_positions
+from dnnkit.ops.codes import tolerated_steps
 from dnnkit.ops.conv.sampling import at_pixels
 from dnnkit.ops.quantized import matmul_reference, reference
 from dnnkit.ops.quantized.matmul_problem import QuantizedMatmulProblem
 from dnnkit.ops.quantized.problem import Quantization, QuantizedProblem
-
-EXACT_ACTIVATIONS = ("identity", "relu", "abs", "clip", "clipped_relu")  # the others round in float32
 
 
 def conv(problem: QuantizedProblem, arrays: Sequence[Any], quantization: Quantization, effort: float) -> Expectation:
@@ -44,5 +43,5 @@ def matmul(
 
 def _tolerance(problem: QuantizedProblem) -> float:
     if problem.out.dtype.is_integer:
-        return int(problem.epilogue.activation.name not in EXACT_ACTIVATIONS)
+        return tolerated_steps(problem.epilogue.activation)
     return max(problem.out.dtype.tolerance, FLOAT32.tolerance)
