@@ -183,5 +183,5 @@ def test_xorwows_far_skips_add_up():
 
 @given(st.floats(0, 0.999) | st.floats(0, 1e-6))
 def test_the_lowest_draw_that_keeps_is_that_of_the_rule_in_float32(p):
-    least = DropoutProblem.parameters(None, p=p).least_kept
+    least = DropoutProblem.parameters(p=p).least_kept
     assert np.float32((least + 1) / 2**32) > np.float32(p) >= np.float32(least / 2**32)

@@ -1,6 +1,7 @@
 """Batch norm in plain NumPy, in float64."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,20 @@ def run(problem: BatchNormProblem, arrays: Sequence[np.ndarray | None], numbers:
     made = (problem.out_role, *problem.result_roles)
     inputs = {role: array for role, array in given.items() if role not in made}
     if "mask" in inputs:
-        inputs["mask"] = np.unpackbits(inputs["mask"], bitorder="little")[_bit_numbers(problem)]
+        inputs["mask"] = np.unpackbits(inputs["mask"], bitorder="little")[bit_numbers(problem)]
     written = solve(problem, inputs, numbers)
     if "mask" in made:
         packed = np.zeros(8 * problem.operands["mask"].size, bool)
-        packed[_bit_numbers(problem)] = written["mask"]
+        packed[bit_numbers(problem)] = written["mask"]
         written["mask"] = np.packbits(packed, bitorder="little")
     return {problem.slots.index(role): values for role, values in written.items() if role in given}
+
+
+def bit_numbers(problem: BatchNormProblem, index: tuple[Any, ...] = (...,)) -> np.ndarray:
+    """Where the mask holds each element of `x[index]`."""
+    shape = problem.x.shape
+    along_axes = (cells * stride for cells, stride in zip(np.indices(shape, sparse=True), problem.mask_strides))
+    return np.asarray(sum(np.broadcast_to(bits, shape)[index] for bits in along_axes))
 
 
 def solve(problem: BatchNormProblem, inputs: Mapping[str, np.ndarray], numbers: Numbers) -> Arrays:
@@ -95,11 +103,6 @@ def _backward(problem: BatchNormProblem, known: Arrays, numbers: Numbers) -> Arr
         sums = known["dshift"] + _normalized(known, numbers) * known["dscale"]
         centred = gradient - sums / max(numbers.population, 1)
     return {"dx": centred * known.get("scale", 1) * _inv_std(known, numbers), "dresidual": gradient}
-
-
-def _bit_numbers(problem: BatchNormProblem) -> np.ndarray:
-    indices = np.indices(problem.x.shape, sparse=True)
-    return np.asarray(sum(index * stride for index, stride in zip(indices, problem.mask_strides)))
 
 
 _STEPS = {"statistics": _statistics, "sums": _sums, "forward": _forward, "backward": _backward}

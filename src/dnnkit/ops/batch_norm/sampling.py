@@ -25,8 +25,7 @@ def expect(problem: BatchNormProblem, arrays: Sequence[Any], numbers: Numbers, e
     }
     inputs = {role: array[part_of(role)] for role, array in given.items() if role != "mask"}
     if "mask" in given:
-        cells = np.indices(problem.x.shape, sparse=True)
-        bits = sum(np.broadcast_to(c * step, problem.x.shape)[index] for c, step in zip(cells, problem.mask_strides))
+        bits = reference.bit_numbers(problem, index)
         inputs["mask"] = given["mask"][bits // 8] >> bits % 8 & 1
     solved = reference.solve(problem, inputs, numbers)
     written = solved.keys() & {*problem.result_roles, *given} - set(_ROUNDING_DECIDES)

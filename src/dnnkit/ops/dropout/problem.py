@@ -51,7 +51,8 @@ class DropoutProblem:
         mask = operands.companion("mask", mask, "dy", dy, [BOOLEAN])
         return cls(x=dy, mask=mask, out=operands.result(out, dy), generator=None, backward=True)
 
-    def parameters(self, *, p: Any, seed: Any = 0, offset: Any = 0) -> Chances:
+    @staticmethod
+    def parameters(*, p: Any, seed: Any = 0, offset: Any = 0) -> Chances:
         scale, least_kept = _odds(checks.between("p", p, 0, 1))
         seed, offset = checks.integer("seed", seed, 0, 2**64 - 1), checks.integer("offset", offset, 0, 2**63 - 1)
         return Chances(scale, least_kept, seed, offset)

@@ -76,6 +76,11 @@ class PoolProblem:
         return cls(mode=mode, backward=True, image=image, pooled=dy, indices=indices, epilogue=epilogue, **geometry)
 
     @property
+    def source(self) -> ArraySpec:
+        """x, or dy."""
+        return self.pooled if self.backward else self.image
+
+    @property
     def out(self) -> ArraySpec:
         return self.image if self.backward else self.pooled
 

@@ -3,8 +3,6 @@
 from dnnkit.dispatch.algorithm import Algorithm
 from dnnkit.ops.rnn.gpu.algorithms import GPU_ALGORITHMS
 
-CPU_ALGORITHMS = (Algorithm("standard", "cpu", "dnnkit.ops.rnn.cpu.standard"),)
-
-ALGORITHMS = (*CPU_ALGORITHMS, *GPU_ALGORITHMS)
+ALGORITHMS = (Algorithm("standard", "cpu", "dnnkit.ops.rnn.cpu.standard"), *GPU_ALGORITHMS)
 
 NAMES = ("standard", "persistent")

@@ -39,7 +39,7 @@ def weight_keys(number: int) -> list[str]:
 
 def forward(*, network: tuple[Any, ...], **specs: ArraySpec | None) -> RnnProblem:
     given = _operands(specs)
-    problem = _network(given, len(specs) - 1, Network(*network))
+    problem = _forward_problem(given, len(specs) - 1, Network(*network))
     if "out" not in given:
         return problem
     return replace(problem, y=_sequence(given["out"], problem.y.spec, problem.batch_first))
@@ -48,7 +48,7 @@ def forward(*, network: tuple[Any, ...], **specs: ArraySpec | None) -> RnnProble
 def backward(*, network: tuple[Any, ...], **specs: ArraySpec | None) -> RnnBackwardProblem:
     required("dy", specs["dy"])
     given, slots = _operands(specs), count(len(specs))
-    earlier = _network(given, len(specs) - 1, Network(*network))
+    earlier = _forward_problem(given, len(specs) - 1, Network(*network))
     dy, x = _sequence(given["dy"], earlier.y.spec, earlier.batch_first), earlier.x.spec
     if "dc" in given and earlier.cell != "lstm":
         raise InvalidArgument(f"dc is for an LSTM, but the cell is {earlier.cell}")
@@ -83,7 +83,7 @@ def _operands(specs: dict[str, ArraySpec | None]) -> Operands:
     return given
 
 
-def _network(given: Operands, out_slot: int, network: Network) -> RnnProblem:
+def _forward_problem(given: Operands, out_slot: int, network: Network) -> RnnProblem:
     cell, directions, x = network.cell, network.directions, _checked_x(given, network.batch_first)
     steps, batch, features = x.spec.shape
     first = given.get(weight_keys(0)[1])

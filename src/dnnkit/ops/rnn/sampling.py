@@ -36,8 +36,7 @@ def forward(problem: RnnProblem, arrays: Sequence[Any], numbers: Numbers, effort
     count = max(FEWEST_SEQUENCES, affordable(problem.operations // max(problem.batch, 1), effort))
     some = sample_indices(problem.batch, count)
     written, index = reference.forward(problem, arrays, numbers, some), (slice(None), some)
-    # Float32 states beside a 16-bit x are no more exact than the factors that made them.
-    tolerance = problem.dtype.tolerance if problem.state_dtype != problem.dtype else None
+    tolerance = _tolerance(problem)
     states = {
         each.name: Expectation(index, written[each.slot], tolerance=tolerance)
         for each in (problem.h, problem.c)
@@ -48,10 +47,14 @@ def forward(problem: RnnProblem, arrays: Sequence[Any], numbers: Numbers, effort
 
 def backward(problem: RnnBackwardProblem, arrays: Sequence[Any], numbers: Numbers, effort: float) -> Expectation:
     """All of it, since every sequence adds to the weights' gradients."""
-    written, network = reference.backward(problem, arrays, numbers), problem.forward
-    tolerance = network.dtype.tolerance if network.state_dtype != network.dtype else None
+    written, tolerance = reference.backward(problem, arrays, numbers), _tolerance(problem.forward)
     others = {
         name: Expectation((...,), written[slot], tolerance=tolerance)
         for slot, name in enumerate(problem.results, problem.dx.slot + 1)
     }
     return Expectation((...,), written[problem.dx.slot], others)
+
+
+def _tolerance(problem: RnnProblem) -> float | None:
+    """Float32 states beside a 16-bit x are no more exact than the factors that made them."""
+    return problem.dtype.tolerance if problem.state_dtype != problem.dtype else None

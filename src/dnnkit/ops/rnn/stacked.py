@@ -35,8 +35,7 @@ class Stacked(Composite):
         """The reserve must be what the forward kernels make of the other arrays."""
         if self.forward:
             earlier = problem.forward
-            network = Network._make(getattr(earlier, name) for name in Network._fields)._replace(
-                passes=len(earlier.passes)
-            )
+            options = (getattr(earlier, name) for name in Network._fields)
+            network = Network._make(options)._replace(passes=len(earlier.passes))
             outcome = self.forward.call((*arrays[earlier.x.slot : problem.dx.slot], None), (network, "auto"), values)
             arrays[self.arrays.index("reserve")] = outcome.results["reserve"]

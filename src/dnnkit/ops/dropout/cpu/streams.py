@@ -14,7 +14,7 @@ Meanwhile = Callable[[int], None]  # emits other work beside so many draws
 _WORD = generators.WORD
 
 
-def _keeps(b: KernelBuilder, draws: Value, least: Value) -> Value:
+def _keeps(draws: Value, least: Value) -> Value:
     return ~draws.in_range(least)
 
 
@@ -47,7 +47,7 @@ class Philox:
         with b.loop(count + self.phase(position), 4 * blocks) as done:
             meanwhile(4 * blocks)
             draws = self._draws(counters.get(), keys)
-            b.store(b.reinterpret(_keeps(b, draws, least), Type(f"i{4 * blocks}")), bits + (done >> 3))
+            b.store(b.reinterpret(_keeps(draws, least), Type(f"i{4 * blocks}")), bits + (done >> 3))
             counters.set(counters.get() + blocks)
 
     def _draws(self, counters: Value, keys: list[list[Value]]) -> Value:
@@ -90,7 +90,7 @@ class Xorwow:
                     words = [*words[1:], t ^ t << 1 ^ words[4] ^ words[4] << 4]
                     counter.set(counter.get() + generators.XORWOW_COUNTER_STEP)
                     moved = kept.get() >> 1
-                    kept.set(b.select(_keeps(b, words[4] + counter.get(), least), moved | -(1 << 31), moved))
+                    kept.set(b.select(_keeps(words[4] + counter.get(), least), moved | -(1 << 31), moved))
                 for each, value in zip(state, words):
                     each.set(value)
             for lane in range(lanes):

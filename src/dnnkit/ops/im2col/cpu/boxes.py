@@ -51,9 +51,7 @@ class Tiling(NamedTuple):
     arguments: dict[str, int]
 
 
-def tiling(
-    batch: int, blocks: int, shape: Sequence[int], threads: int, fits: Callable[[int, int], bool] = lambda *_: True
-) -> Tiling:
+def tiling(batch: int, blocks: int, shape: Sequence[int], threads: int, fits: Callable[[int, int], bool]) -> Tiling:
     """The largest boxes whose height and width `fits` accepts, and that leave tasks for every thread."""
     planes, height, width = shape
     pieces = ceil_div(threads * TASKS_A_THREAD if threads > 1 else 1, max(batch, 1) * blocks * planes)

@@ -21,7 +21,7 @@ from dnnkit.ops.im2col.cpu.rows import row_copies
 from dnnkit.ops.im2col.cpu.staging import Stage, scratch_for, stage_box, under_box
 from dnnkit.ops.im2col.problem import Patches
 
-Loop = TypeVar("Loop")
+T = TypeVar("T")
 
 _MOST_UNROLLED_RUNS = 32
 _MOST_STAGE_BYTES = 8 << 20  # under one position; a window that spans more is read in place
@@ -134,7 +134,7 @@ class Staged:
         return b.module
 
 
-def _in_memory_order(layer: Layer, groups: Loop, rows: Loop, columns: Loop) -> tuple[Loop, ...]:
+def _in_memory_order(layer: Layer, groups: T, rows: T, columns: T) -> tuple[T, ...]:
     return (rows, columns, groups) if layer.groups_inner else (groups, rows, columns)
 
 

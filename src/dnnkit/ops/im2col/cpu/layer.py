@@ -23,7 +23,6 @@ class Layer(NamedTuple):
     channels: int  # of a group
     windows: tuple[Window, ...]  # depth, height and width
     image: str  # "interleaved" if a group's channels lie side by side, "planar" if a row's cells do, or "strided"
-    adjacent_groups: bool  # whether, in the image, a group's channels continue those of the one before
     adjacent_pixels: bool  # whether an interleaved pixel's channels continue those of the one before
     columns: str  # "patches" if a patch is contiguous, "planes" if a tap's positions are, or "strided"
     adjacent_patches: bool  # whether a contiguous patch follows that of the position before
@@ -36,6 +35,7 @@ class Layer(NamedTuple):
         contiguous = "patches" if patches.order == "gemm" else "planes"
         columns = contiguous if problem.columns.is_unit_stride(2) else "strided"
         channel_stride = strides.channel or (strides.group if channels == 1 else 0)
+        # Whether, in the image, a group's channels continue those of the one before.
         adjacent_groups = groups == 1 or strides.group == channels * channel_stride
         if columns == "planes" and adjacent_groups:
             groups, channels = 1, groups * channels
@@ -51,7 +51,6 @@ class Layer(NamedTuple):
             channels=channels,
             windows=tuple(Window(axis.window, axis.stride, axis.dilation) for axis in patches.volume),
             image="interleaved" if interleaved else "planar" if planar else "strided",
-            adjacent_groups=adjacent_groups,
             adjacent_pixels=interleaved and strides.width == channels * size,
             columns=columns,
             adjacent_patches=columns == "patches"

@@ -95,7 +95,7 @@ class Blocking(NamedTuple):
         """Whether to fetch the next panel. A lone tile reads cached weights as fast as they come, so it only loses."""
         return rows > self.rows or nbytes > _SHARED_CACHE * self.target.cache_bytes
 
-    def cycles(self, rows: int, terms: int, columns: int, passes: float = 1) -> float:
+    def cycles(self, rows: int, terms: int, columns: int, passes: int) -> float:
         """The weights come from outside the core's cache in so many `passes`, unless they fit it."""
         tiles, panels = ceil_div(rows, self.rows), ceil_div(columns, self.span) * self.abreast
         height, taller = divmod(rows, max(tiles, 1))

@@ -11,7 +11,8 @@ from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.values import I64, Index, Type, Value
 from dnnkit.ops.pool.windows import Windows
 
-_SOURCE, _SOURCES, _PAST, _FACTOR, _CELL, _CELLS = range(6)  # the tables
+_TABLES = 6
+_SOURCE, _SOURCES, _PAST, _FACTOR, _CELL, _CELLS = range(_TABLES)
 _SLACK = 64  # entries, for a vector that starts at the last
 
 
@@ -39,7 +40,7 @@ def arguments(
         "apart": axis.dilation // math.gcd(axis.stride, axis.dilation),  # the windows that hold one cell
         "entries": entries,
     }
-    return {f"axis{depth}.{name}": value for name, value in values.items()}, 6 * 8 * entries
+    return {f"axis{depth}.{name}": value for name, value in values.items()}, _TABLES * 8 * entries
 
 
 class AxisTables:
@@ -49,13 +50,13 @@ class AxisTables:
         """`real` is the type of an average's factors."""
         self._b, self._depth, self._real, self._backward = b, depth, real, backward
         room = tiles.room(b, f"axis{depth}")
-        self._tables = [room + self["entries"] * (8 * index) for index in range(6)]
+        self._tables = [room + self["entries"] * (8 * index) for index in range(_TABLES)]
         self.step = self["apart" if backward else "dilation"]
 
     def __getitem__(self, name: str) -> Value:
         return self._b.argument(f"axis{self._depth}.{name}")
 
-    def prepare(self, start: Value, extent: Value, *, reaches: bool = True) -> None:
+    def prepare(self, start: Value, extent: Value, *, reaches: bool) -> None:
         """For that block of positions. Without `reaches`, only an average's factors are needed."""
         b, self.start = self._b, start
         self._first_window = self._windows_about(start)[0] if self._backward else start

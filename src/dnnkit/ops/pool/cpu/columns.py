@@ -26,7 +26,7 @@ _MOST_TAPS_A_RESULT = 4  # beyond which a vector along each window is quicker
 _MOST_TAPS_BACKWARD = 16  # each of which may need registers of its own
 
 
-def _whole(count: int) -> int:
+def _lanes_for(count: int) -> int:
     return max(power_of_two_above(count), 4)
 
 
@@ -53,15 +53,14 @@ class Columns(NamedTuple):
     @property
     def reads(self) -> int:
         """The lanes of the source that a piece needs, going forward."""
-        return _whole((self.piece - 1) * self.window.stride + self.window.extent)
+        return _lanes_for((self.piece - 1) * self.window.stride + self.window.extent)
 
     def emit(self, tile: Tile) -> None:
         b, rank = tile.b, tile.layer.rank
         with b.loop(tile.extents[0], self.piece) as done:
             column = tile.starts[0] + done
-            first, emit_row = (self._backward if tile.layer.backward else self._forward)(
-                tile, column, self._stores(tile, done)
-            )
+            prepare = self._backward if tile.layer.backward else self._forward
+            first, emit_row = prepare(tile, column, self._stores(tile, done))
             source, result = tile.source.moved(0, first, factor=False), tile.result.moved(0, column, factor=False)
             with b.loop(tile.channels, self.planes) as start:
                 channel = b.at_most(start, tile.channels - self.planes)  # The last step may repeat some.
@@ -73,11 +72,7 @@ class Columns(NamedTuple):
     def _forward(self, tile: Tile, column: Value, stores: Stores) -> tuple[Value, EmitRow]:
         """The piece's first column in the source, and what pools one of its rows."""
         b, layer, axis, (taps, stride, dilation) = tile.b, tile.layer, tile.axes[0], self.window
-        first, width, results = (
-            column * stride - axis["before"],
-            self.reads,
-            _whole(self.piece),
-        )
+        first, width, results = column * stride - axis["before"], self.reads, _lanes_for(self.piece)
         source, keys = _Segment(tile, first, axis["end"], width), (layer.keys or I32).times(width)
         picks = [[(result * stride + tap * dilation) % width for result in range(results)] for tap in range(taps)]
         columns = tile.in_every_lane(first, keys) + lane_numbers(b, keys)
@@ -104,17 +99,14 @@ class Columns(NamedTuple):
         b, layer, axis, (taps, stride, dilation) = tile.b, tile.layer, tile.axes[0], self.window
         lowest, width, picks = self._covering(1 if layer.average else taps)
         first = column // stride + b.argument("whole_strides_before") + lowest
-        source, uncropped = (
-            _Segment(tile, first, axis["output"], width),
-            _Segment(tile, column, axis["end"], _whole(self.piece)),
-        )
+        source = _Segment(tile, first, axis["output"], width)
+        uncropped = _Segment(tile, column, axis["end"], _lanes_for(self.piece))
         if layer.keys:
             keys = layer.keys.times(width)
             corners = tile.in_every_lane(first * stride - axis["before"], keys) + lane_numbers(b, keys) * stride
         else:
-            factors = Run(axis.factors(first), layer.dtype.accumulator, layer.dtype.accumulator.size).load(
-                b, source.span
-            )
+            real = layer.dtype.accumulator
+            factors = Run(axis.factors(first), real, real.size).load(b, source.span)
 
         def emit_row(plane: Point, here: Point, reaches: Sequence[Reach]) -> None:
             totals = [lanes.Sum(b, layer.real(width), 1, long=layer.long) for _ in range(taps if layer.keys else 1)]
@@ -148,15 +140,15 @@ class Columns(NamedTuple):
         starts = [[(cell + self.phase - tap * dilation, tap) for tap in range(taps)] for cell in range(self.piece)]
         holders = [[(start // stride, tap) for start, tap in reversed(each) if start % stride == 0] for each in starts]
         windows = [window for each in holders for window, _ in each]
-        lowest, width = min(windows), _whole(max(windows) - min(windows) + 1)
+        lowest, width = min(windows), _lanes_for(max(windows) - min(windows) + 1)
         picks = [[tap % vectors * width + window - lowest for window, tap in each] for each in holders]
-        picks += [[]] * (_whole(self.piece) - self.piece)
+        picks += [[]] * (_lanes_for(self.piece) - self.piece)
         return lowest, width, [list(each) for each in itertools.zip_longest(*picks, fillvalue=vectors * width)]
 
     def _stores(self, tile: Tile, done: Value) -> Stores:
         """They emit their body for a whole piece and for a shorter one, or where masks cost nothing, once for both."""
         b, left = tile.b, tile.extents[0] - done
-        masked = partial_span(b, b.index(0), _whole(self.piece), b.at_most(left, self.piece))
+        masked = partial_span(b, b.index(0), _lanes_for(self.piece), b.at_most(left, self.piece))
 
         def stores() -> Iterator[Span]:
             for is_whole in [False] if b.target.vector_bytes == 64 else b.either(left >= self.piece):

@@ -56,13 +56,16 @@ class _Walk(NamedTuple):
     loops: list[Loop]  # over the result: those axes, the channels and the batch
     image: int  # its place among the strides
 
+    def along(self, way: Way) -> Loop:
+        """The loop that its vectors follow."""
+        return self.loops[-2 if isinstance(way, Channels) else 0]
+
 
 def _walk(problem: PoolProblem) -> _Walk:
     """Neighbouring axes that one window covers become one axis."""
-    source, image = (problem.pooled, OUT) if problem.backward else (problem.image, SOURCE)
-    shape = problem.image.shape
+    shape, image = problem.image.shape, OUT if problem.backward else SOURCE
     cells = (0, 0, *dense_strides(shape[2:], tuple(range(len(shape) - 2)), 1))
-    strides = zip(source.strides, problem.out.strides, (problem.indices or problem.pooled).strides, cells)
+    strides = zip(problem.source.strides, problem.out.strides, (problem.indices or problem.pooled).strides, cells)
     batch, channels, *spatial = map(Loop, problem.out.shape, strides)
 
     windows: list[Windows] = []
@@ -89,9 +92,9 @@ def _ways(problem: PoolProblem, walk: _Walk, target: Target) -> list[Way]:
     dtype, windows, (columns, *_, channels, _) = problem.image.dtype, walk.windows[0], walk.loops
     register = target.lanes(dtype)
     side_by_side, planar = (loop.strides[walk.image] == dtype.size for loop in (channels, columns))
-    # A large window would push its own cells out of the cache, between one pass over it and the next.
     across = Channels(lanes.width_for(channels.size, target, dtype, lanes.WIDEST if side_by_side else 1))
     if side_by_side and problem.taps > _LARGE_WINDOW and not (problem.indices or problem.backward):
+        # A large window would push its own cells out of the cache, between one pass over it and the next.
         across = Channels(max(min(power_of_two_above(channels.size), 2 * lanes.WIDEST * register), register))
     along: list[Way] = []
     if sliding := Columns.fitting(windows, register * lanes.WIDEST, backward=problem.backward):
@@ -136,14 +139,14 @@ def _paces(problem: PoolProblem, walk: _Walk, way: Way) -> list[int]:
         return [0, 0, 0]
     size = walk.loops[level].size
     steps = problem.out.size // size * ceil_div(size, results)
-    arrays = problem.pooled if problem.backward else problem.image, problem.out, problem.indices
+    arrays = problem.source, problem.out, problem.indices
     paces = [array.nbytes // steps if array and array.span[1] == array.nbytes else 0 for array in arrays]
     return [pace if pace <= _MOST_LINES * CACHE_LINE else 0 for pace in paces]
 
 
 def _layer(problem: PoolProblem, walk: _Walk, way: Way, target: Target, paces: list[int]) -> Layer:
     dtype, index_dtype = problem.image.dtype, problem.indices.dtype if problem.indices else None
-    along = walk.loops[-2 if isinstance(way, Channels) else 0]
+    along = walk.along(way)
     dense = [stride == each.size for stride, each in zip(along.strides, (dtype, dtype, index_dtype or dtype))]
     if isinstance(way, Wide):  # It takes one element at a time of what is pooled.
         dense = [
@@ -178,14 +181,12 @@ def _work(problem: PoolProblem, walk: _Walk, way: Way, target: Target) -> Work:
             depth, windows, level.block, backward=problem.backward, count_padding=problem.count_padding
         )
         arguments |= own
-    paces, source = _paces(problem, walk, way), problem.pooled if problem.backward else problem.image
-    for place, array in enumerate((source, problem.out, problem.indices or source)):
+    paces, outermost = _paces(problem, walk, way), walk.windows[-1]
+    rows = outermost.most_covering if problem.backward else outermost.axis.extent  # of the source, under one result
+    for place, array in enumerate((problem.source, problem.out, problem.indices or problem.source)):
         lead = 0
         if place == SOURCE or (place == INDICES and problem.backward):  # A window's last row is its newest.
-            outermost = walk.windows[-1]
-            lead = (outermost.most_covering if problem.backward else outermost.axis.extent) * walk.loops[-3].strides[
-                place
-            ]
+            lead = rows * walk.loops[-3].strides[place]
         arguments |= {f"pace{place}": paces[place], f"ahead{place}": lead + _AHEAD}
         arguments |= {f"least{place}": array.span[0], f"past{place}": array.span[1]}
     kernel = Pool(_layer(problem, walk, way, target, paces), way)
@@ -200,10 +201,9 @@ def candidates(problem: PoolProblem, settings: Settings) -> list[Candidate]:
     if problem.backward and problem.mode == "avg" and all(map(_is_whole, problem.axes)):
         return [offer("spread", spread.work(problem), memory, settings, arrays)]
     offers = []
-    for rank, way in enumerate(_ways(problem, walk, target)):
-        along = walk.loops[-2 if isinstance(way, Channels) else 0].size
-        lanes_used = min(along, lanes.WIDEST * target.lanes(problem.out.dtype))
-        cycles = (memory + _CYCLES_A_STEP * (problem.operations + problem.out.size) / lanes_used) * (1 + rank)
+    for place, way in enumerate(_ways(problem, walk, target)):
+        lanes_used = min(walk.along(way).size, lanes.WIDEST * target.lanes(problem.out.dtype))
+        cycles = (memory + _CYCLES_A_STEP * (problem.operations + problem.out.size) / lanes_used) * (1 + place)
         offers.append(offer(type(way).__name__.lower(), _work(problem, walk, way, target), cycles, settings, arrays))
     if problem.backward and (work := scatter.work(problem, target)):
         cycles = (memory + scatter.cycles(problem, target)) * (1.5 if work.tasks < _FEWEST_TASKS else 1)

@@ -61,11 +61,8 @@ class Scatter(NamedTuple):
                     ((self.dtype, "dy"), (self.index_dtype, "dy"), (self.dtype, "dx"))
                 )
             )
-            sums, cleared, cells = (
-                Run(stage, real, real.size) if self.staged else dx,
-                b.variable(0),
-                units * b.argument("dx"),
-            )
+            sums = Run(stage, real, real.size) if self.staged else dx
+            cleared, cells = b.variable(0), units * b.argument("dx")
 
             def clear(end: Value) -> None:
                 """Just ahead of the additions, so that they find it in the cache."""

@@ -13,7 +13,7 @@ OUT, SOURCE, INDICES = range(3)  # their places in the layout
 
 
 def layout_of(problem: PoolProblem, card: Card) -> Layout:
-    specs = problem.out, problem.pooled if problem.backward else problem.image, problem.indices
+    specs = problem.out, problem.source, problem.indices
     return Layout([spec for spec in specs if spec], range(2, len(problem.image.shape)), card)
 
 

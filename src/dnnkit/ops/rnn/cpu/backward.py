@@ -60,9 +60,8 @@ class Backward(Driver):
 
         self._sums = [self._weight_gradients(number) for number in passes]
         self._spreads = [self._spread(number) for number in passes]
-        self.jobs += [(each.job, 1) for own in self._sums for each in own] + [
-            (each, 1) for each in self._spreads if each
-        ]
+        self.jobs += [(each.job, 1) for own in self._sums for each in own]
+        self.jobs += [(each, 1) for each in self._spreads if each]
         plain = [loop for loop, own in zip(self.loops, network.passes) if not own.w_hh.spec.packed]
         self._panels = take(1, max((sum(each.nbytes for each in loop.packings) for loop in plain), default=0))
         self._input_panels = take(1, max(job.packed_bytes for job, _ in self.jobs if isinstance(job, Product)))

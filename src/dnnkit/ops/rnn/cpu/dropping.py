@@ -51,11 +51,10 @@ class Dropper:
         sums, width, self._problem = problem.dtype.accumulator, problem.inputs(1), problem
         arguments = {"batch": problem.batch, "width": width, "pitch": row_pitch(width, sums)}
         work = Work(Dropping(targets.current(sums), sums), max(problem.steps, 1), arguments, {})
-        self._dropout = DropoutProblem.parse(x=problem.y.spec, mask=None, out=None, generator="philox")
         self._launch = Launch(work, PLACE + 1, threads_for(2 * problem.y.spec.size), settings)
 
     def drop(self, rows: int, schedule: Schedule, numbers: Numbers, layer: int) -> None:
         """On the output of that layer, or on its gradient."""
         offset = self._problem.dropout_offset(layer)
-        record = packed(self._dropout.parameters(p=numbers.dropout, seed=numbers.seed, offset=offset), "philox")
+        record = packed(DropoutProblem.parameters(p=numbers.dropout, seed=numbers.seed, offset=offset), "philox")
         self._launch.run(0, rows, schedule.order, schedule.lengths, numpy_address(record))

@@ -101,9 +101,9 @@ class Forward(Driver):
         self._after = self.move_states(problem.h, problem.c, outwards=True)
         for number, weights in enumerate(problem.passes):
             vectors = [(weights.b_ih, problem.gates, recurrence.B_IH), (weights.b_hh, problem.gates, recurrence.B_HH)]
-            for operand, gates, row in vectors + [(weights.peepholes, 3, recurrence.PEEPHOLES)] * bool(
-                weights.peepholes
-            ):
+            if weights.peepholes:
+                vectors.append((weights.peepholes, 3, recurrence.PEEPHOLES))
+            for operand, gates, row in vectors:
                 area = self._vectors.moved((number * recurrence.VECTORS + row) * self.pitch)
                 self._before.append(self.load_gates(operand, gates, area))
         passes = [self._pass(number) for number in range(len(problem.passes))]

@@ -86,7 +86,6 @@ class _Runner:
         self._stages = [self._queues(stage) for stage in schedule.stages]
         self._last = self._queues(schedule.last)
         self._packed = [each.slot for weights in call.problem.passes for each in weights if each and each.spec.packed]
-        self._dropout = DropoutProblem.parse(x=call.problem.y.spec, generator="philox")
         self._lengths = functools.lru_cache(maxsize=_MOST_ORDERS)(functools.partial(_arranged, call))
 
     def _queues(self, parts: Iterable[Variant]) -> list[Queue]:
@@ -106,7 +105,7 @@ class _Runner:
     def bind(self, checked: Numbers) -> Run:
         block = max(self._call.block, 1)
         order, longest, first_row = self._lengths(None if checked.lengths is None else checked.lengths.tobytes())
-        dropout = _as_words(self._dropout.parameters(p=checked.dropout, seed=checked.seed))
+        dropout = _as_words(DropoutProblem.parameters(p=checked.dropout, seed=checked.seed))
 
         def numbers_of(first: int, end: int) -> list[Any]:
             """As slots.py lists them."""
