@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 import dnnkit as dk
+from dnnkit.backends.cpu import targets
+from dnnkit.backends.cpu.gemm_tile import operand_type
 from dnnkit.core import settings
 from dnnkit.core.arrays import Packed, addresses, to_numpy
 from dnnkit.core.dtypes import ARRAY_DTYPES
@@ -68,10 +70,14 @@ class Trial:
 
 
 def _size_of_terms(call):
-    """The data keep it near 1, but for a recurrent network's gradients, which add up every step of every sequence."""
-    if call.function is dk.rnn_backward:
+    """The data keep it near 1. A recurrent network's gradients add up a rounding of their factors from every step."""
+    if call.function is dk.rnn_backward and _may_round_factors(call.problem.out):
         return math.sqrt(math.prod(call.problem.out.shape[:2]))
     return 0 if call.function is dk.softmax else 1  # whose results are small, and never cancel
+
+
+def _may_round_factors(spec):
+    return spec.device.kind == "gpu" or operand_type(targets.current(spec.dtype), spec.dtype).size == 2
 
 
 def _argument(placed):
