@@ -18,6 +18,7 @@ CASES = {
     "two_pixels": PLANAR.but(x=(3, 19, 1, 2)),
     "whole_epilogue": PLANAR.but(residual="out", activation="gelu", blend=(2.0, 0.5), dtype="bfloat16"),
     "strided_and_cropped": PLANAR.but(x=(2, 8, 3, 9, 20), w=(5, 8, 1, 1, 1), stride=2, padding=[0, (-1, 0), 0]),
+    "one_output": PLANAR.but(w=(1, 19, 1, 1)),
     "from_channels_last": PLANAR.but(layout="channels_last", out_layout="contiguous", dtype="float64"),
 }
 

@@ -46,6 +46,11 @@ class Axis:
         """The cells left after cropping, which is what circular padding repeats."""
         return self.size + min(self.before, 0) + min(self.after, 0)
 
+    def outputs_inside(self, tap: int) -> range:
+        """Those for which that tap reads a cell of the image."""
+        edges = (ceil_div(cell + self.before - tap * self.dilation, self.stride) for cell in (0, self.size))
+        return range(*(min(max(edge, 0), self.output) for edge in edges))
+
     def source(self, cells: np.ndarray, mode: str) -> np.ndarray:
         """The cell of the image that stands at each of `cells`, or -1 for a zero."""
         below, above = {

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.activation import activate
@@ -10,6 +10,9 @@ from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.values import Type, Value
 from dnnkit.core.dtypes import DType
 from dnnkit.core.epilogue import Epilogue
+
+if TYPE_CHECKING:
+    from dnnkit.backends.cpu.runs import Run, Span
 
 
 class Cell(NamedTuple):
@@ -65,6 +68,13 @@ class EpilogueForm(NamedTuple):
             results.append(self.blend(b, result, functools.partial(floats.load, b, out_dtype, out, count)))
         for cell, result in zip(cells, results):
             floats.store(b, out_dtype, result, cell.out, cell.lanes, may_flush=may_flush)
+
+    def write_span(
+        self, b: KernelBuilder, total: Value, parameters: list[Value], out: "Run", residual: "Run | None", span: "Span"
+    ) -> None:
+        """Likewise for one vector of a run. `parameters` are the activation's."""
+        result = activate(b, self.activation, total + residual.load(b, span) if residual else total, parameters)
+        out.store(b, span, self.blend(b, result, functools.partial(out.load, b, span)))
 
 
 def _parameters(epilogue: Epilogue) -> tuple[float, ...]:

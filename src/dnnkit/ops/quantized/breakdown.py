@@ -17,7 +17,7 @@ from dnnkit.core.errors import Unsupported
 from dnnkit.dispatch.plan import plan
 from dnnkit.ops.conv.cpu.boxes import Box
 from dnnkit.ops.conv.cpu.destination import Destination, Place
-from dnnkit.ops.conv.cpu.tiled import Ends
+from dnnkit.ops.conv.cpu.ends import Ends
 from dnnkit.ops.conv.problem import ConvProblem
 from dnnkit.ops.quantized.api import integer_conv
 from dnnkit.ops.quantized.cpu import amx_kernel, gemm, kernel, winograd

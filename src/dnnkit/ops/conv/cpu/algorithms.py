@@ -8,6 +8,7 @@ from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Algorithm, Candidate, Problem
 
 LEAST_FOR_STRASSEN = 128  # channels on each side. With fewer, its additions cost more than the product that they save.
+MOST_FOR_NARROW = 8  # likewise. With more, its shuffles cost more than the empty lanes that they save.
 
 _FOLDER = "dnnkit.ops.conv.cpu"
 
@@ -26,8 +27,11 @@ class _Forward(Algorithm):
         modules = [self.module]
         if max(_window(problem)) == 1 and self.name == "winograd":
             modules = [f"{_FOLDER}.strassen"]
-        elif max(_window(problem)) == 1 and self.name == "direct" and not problem.out.is_unit_stride(1):
-            modules.append(f"{_FOLDER}.planar")
+        elif max(_window(problem)) == 1 and self.name == "direct":
+            if _is_planar(problem):
+                modules.append(f"{_FOLDER}.planar")
+            elif max(_channels(problem)) <= MOST_FOR_NARROW:
+                modules.append(f"{_FOLDER}.narrow")
         return [Algorithm(self.name, self.device, module) for module in modules]
 
 
@@ -49,9 +53,17 @@ def _window(problem: Any) -> tuple[int, ...]:
     return getattr(problem, "forward", problem).w.shape[2:]
 
 
+def _channels(problem: Any) -> tuple[int, ...]:
+    return getattr(problem, "forward", problem).w.shape[:2]
+
+
+def _is_planar(problem: Any) -> bool:
+    """A result of one channel has every layout, so there x decides."""
+    return not (problem.out if problem.out_channels > 1 else problem.x).is_unit_stride(1)
+
+
 def _suits_winograd(problem: Any) -> bool:
-    channels = getattr(problem, "forward", problem).w.shape[:2]
-    return max(_window(problem)) > 2 or min(channels) >= LEAST_FOR_STRASSEN
+    return max(_window(problem)) > 2 or min(_channels(problem)) >= LEAST_FOR_STRASSEN
 
 
 def _algorithms(kind: type[Algorithm], folder: str) -> tuple[Algorithm, ...]:

@@ -24,6 +24,7 @@ from dnnkit.ops.conv.cpu import costs, sweeps
 from dnnkit.ops.conv.cpu.binding import Weights
 from dnnkit.ops.conv.cpu.blocking import Blocking
 from dnnkit.ops.conv.cpu.destination import Destination
+from dnnkit.ops.conv.cpu.ends import Ends, FloatEnds
 from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer
 from dnnkit.ops.conv.cpu.mirrored import MirroredProblem
 from dnnkit.ops.conv.cpu.packing import Packing
@@ -31,7 +32,7 @@ from dnnkit.ops.conv.cpu.phases import PhaseTaps
 from dnnkit.ops.conv.cpu.pixel_table import PixelTable
 from dnnkit.ops.conv.cpu.staging import Inputs, Staging
 from dnnkit.ops.conv.cpu.strips import SLOTS, Strips, strip_count
-from dnnkit.ops.conv.cpu.tiled import Ends, FloatEnds, Tiled, columns_follow_on, unfolding
+from dnnkit.ops.conv.cpu.tiled import Tiled, columns_follow_on, unfolding
 from dnnkit.ops.conv.problem import ConvProblem
 
 _SUMS, _INPUTS, _WEIGHTS = ((0, 1), (2, 3)), (4, 5), (6, 7)  # the registers

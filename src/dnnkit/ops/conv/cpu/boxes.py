@@ -19,10 +19,17 @@ class Box(NamedTuple):
     @classmethod
     def numbered(cls, b: KernelBuilder, number: Value) -> Self:
         """A box of the grid that `Grid.arguments` describes."""
-        places = unravel(number, [b.argument(f"boxes.{name}") for name in DIMENSIONS])
-        first = [place * b.argument(f"box.{name}") for place, name in zip(places, DIMENSIONS)]
-        left = [b.argument(f"outputs.{name}") - start for start, name in zip(first, DIMENSIONS)]
-        return cls(tuple(first), tuple(b.at_most(n, b.argument(f"box.{name}")) for n, name in zip(left, DIMENSIONS)))
+        outputs, sizes, counts = (
+            [b.argument(f"{kind}.{name}") for name in DIMENSIONS] for kind in ("outputs", "box", "boxes")
+        )
+        return cls.in_grid(b, number, outputs, sizes, counts)
+
+    @classmethod
+    def in_grid(
+        cls, b: KernelBuilder, number: Value, outputs: Sequence[Value], sizes: Sequence[Value], counts: Sequence[Value]
+    ) -> Self:
+        first = tuple(place * size for place, size in zip(unravel(number, counts), sizes))
+        return cls(first, tuple(b.at_most(end - start, size) for start, end, size in zip(first, outputs, sizes)))
 
     def with_all_phases(self, b: KernelBuilder, layer: Layer) -> "Box":
         """The cells of the output that these coarse outputs stand for."""

@@ -1,5 +1,6 @@
 """What the steps that kernels share cost, in cycles of one core. Only the order of the estimates matters."""
 
+import math
 from collections.abc import Sequence
 
 from dnnkit.backends.cpu.gemm_tile import tile_cycles
@@ -9,7 +10,10 @@ from dnnkit.ops.conv.cpu.layer import Layer
 from dnnkit.ops.conv.cpu.staging import Staging
 from dnnkit.ops.conv.problem import ConvProblem
 
+WORTH_A_KERNEL = 60_000  # cycles. Compiling for less would stall a program whose images keep changing their size.
+
 _SHARED_CACHE_BYTES = 24 << 20
+_MOST_TAPS_TO_COUNT = 16  # along an axis
 
 
 def block_step(blocking: Blocking, count: int) -> float:
@@ -48,3 +52,11 @@ def streaming(layer: Layer, nbytes: int) -> float:
 def exceeds_caches(problem: ConvProblem) -> bool:
     """Whether its images must come from memory. Prefetching them then nearly doubles the speed; otherwise it costs."""
     return problem.x.nbytes + problem.out.nbytes > _SHARED_CACHE_BYTES // 2
+
+
+def wastes_much_on_padding(problem: ConvProblem) -> bool:
+    """Whether a quarter of its products or more are with zeros."""
+    if problem.padding_mode != "zeros" or max(axis.window for axis in problem.axes) > _MOST_TAPS_TO_COUNT:
+        return False
+    inside = math.prod(sum(len(axis.outputs_inside(tap)) for tap in range(axis.window)) for axis in problem.axes)
+    return 4 * inside <= 3 * math.prod(axis.window * axis.output for axis in problem.axes)

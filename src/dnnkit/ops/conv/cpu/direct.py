@@ -11,5 +11,5 @@ from dnnkit.ops.conv.problem import ConvProblem
 
 def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
     layer = Layer.of(problem)
-    dense = tiled.with_amx(problem, layer, patches=False)
+    dense = tiled.every_kind(problem, layer, patches=False)
     return offers(problem, settings, [*depthwise.kernels(layer), *dense, Unpacked(layer)])

@@ -12,4 +12,4 @@ from dnnkit.ops.conv.problem import ConvProblem
 
 
 def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
-    return offers(problem, settings, tiled.with_amx(problem, Layer.of(problem), patches=True))
+    return offers(problem, settings, tiled.every_kind(problem, Layer.of(problem), patches=True))

@@ -9,13 +9,11 @@ A square image with an odd side has one pixel past its last vector, which at 7x7
 For that lone pixel the lanes run along the inputs instead.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from dnnkit.backends.cpu import floats
-from dnnkit.backends.cpu.activation import activate
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.copy import fill_zeros
 from dnnkit.backends.cpu.gemm_tile import BroadcastTile, most_rows, row_tiles, tile_count, with_earlier
@@ -309,13 +307,7 @@ class Planar(NamedTuple):
         parameters = layer.epilogue.activation_parameters(b, floats.sum_type(b, layer.dtype))
         bias = b.shuffle(layer.load_bias(b, channel, 1), [0] * layer.lanes)
         residual = layer.residual and self._plane(b, "residual", stretch, channel, pixel)
-
-        def write(span: Span, total: Value) -> None:
-            total = total + bias + residual.load(b, span) if residual else total + bias
-            result = activate(b, layer.epilogue.activation, total, parameters)
-            out.store(b, span, layer.epilogue.blend(b, result, functools.partial(out.load, b, span)))
-
-        return write
+        return lambda span, total: layer.epilogue.write_span(b, total + bias, parameters, out, residual, span)
 
     # Planning
 

@@ -6,18 +6,16 @@ that keeps its weights in the cache, and its rounding error small. A strided dat
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
 
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.gemm_tile import Lookahead, Stream, Sums, row_tiles, tile_count, with_earlier
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
-from dnnkit.backends.cpu.values import BOOL, Index, Value
+from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.core.forking import cached_property, import_module
 from dnnkit.core.integers import ceil_div, even_share, round_up
 from dnnkit.core.spec import ArraySpec
@@ -25,59 +23,19 @@ from dnnkit.ops.conv.cpu import costs, sweeps
 from dnnkit.ops.conv.cpu.binding import Weights
 from dnnkit.ops.conv.cpu.blocking import Blocking, blockings
 from dnnkit.ops.conv.cpu.boxes import Box, Grid
-from dnnkit.ops.conv.cpu.destination import Destination, Place, destination_scratch
+from dnnkit.ops.conv.cpu.destination import Destination, destination_scratch
+from dnnkit.ops.conv.cpu.ends import Ends, FloatEnds
 from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer, output_cells, output_sizes
 from dnnkit.ops.conv.cpu.lookahead import image_stream, lookahead, lookahead_arguments
 from dnnkit.ops.conv.cpu.packing import Packing
 from dnnkit.ops.conv.cpu.phases import PhaseTaps
 from dnnkit.ops.conv.cpu.pixel_table import MOST_PIXELS, PixelTable
 from dnnkit.ops.conv.cpu.staging import Inputs, Staging, in_place
-from dnnkit.ops.conv.cpu.sweeps import Loop, Sweep
+from dnnkit.ops.conv.cpu.sweeps import Loop
 from dnnkit.ops.conv.problem import ConvProblem
 
 _LONGEST_CHAIN = 1024  # of additions. With equal terms every rounding errs the same way, to 1e-5 over so many.
 _INPUTS_A_FETCH = 64
-
-
-class Ends(Protocol):
-    """What comes before and after the sums of one block."""
-
-    def start(self, segment: Value, rows: int, sweep: Sweep) -> Sums: ...
-
-    def finish(self, totals: list[Value], places: list[Place]) -> None:
-        """The totals of each row follow those of the one before."""
-
-    # For sums that start from zero, as those of AMX do.
-
-    def ones(self) -> tuple[Value, Value]:
-        """Whether `completed` needs the sums of the inputs alone, and the panel of weights that gives those."""
-
-    def completed(self, sums: list[Value], input_sums: Value) -> list[Value]:
-        """The totals of one row. `input_sums` is the address of a vector."""
-
-
-class FloatEnds:
-    def __init__(
-        self, b: KernelBuilder, blocking: Blocking, destination: Destination, outputs: int, *, may_flush: bool = False
-    ) -> None:
-        self._b, self._tile, self._destination, self._may_flush = b, blocking.tile, destination, may_flush
-        self._vectors = list(zip(range(0, outputs, blocking.lanes), blocking.lane_counts(outputs)))
-        self._bias = [destination.layer.load_bias(b, destination.first_channel + at, n) for at, n in self._vectors]
-
-    def start(self, segment: Value, rows: int, sweep: Sweep) -> Sums:
-        initial = [self._b.select(segment.equals(0), value, 0) for value in self._bias]
-        return [self._tile.start(self._b, initial) for _ in range(rows)]
-
-    def ones(self) -> tuple[Value, Value]:
-        return self._b.constant(BOOL, False), self._b.array(ARRAYS.index("w"))
-
-    def completed(self, sums: list[Value], input_sums: Value) -> list[Value]:
-        return [total + bias for total, bias in zip(sums, self._bias)]
-
-    def finish(self, totals: list[Value], places: list[Place]) -> None:
-        pairs = zip(totals, itertools.product(places, self._vectors))
-        cells = [self._destination.cell(total, place, *v) for total, (place, v) in pairs]
-        self._destination.write(self._b, cells, may_flush=self._may_flush)
 
 
 @dataclass(frozen=True)
@@ -127,7 +85,7 @@ class Tiled:
         b, layer, blocking = KernelBuilder(Module(self.layer.target)), self.layer, self.blocking
         table = self._table(b)
         with self._tasks(b) as (number, block):
-            box = Box.numbered(b, number)
+            box = self._box(b, number)
             inputs = self._inputs(b, box, number, block // blocking.slab_blocks)
             inputs = inputs._replace(pixels=inputs.pixels.moved(channel=blocking.input_in_slab(block)))
             whole = Destination.of(
@@ -140,6 +98,9 @@ class Tiled:
                             table.fill(inputs.pixels, destination)
                         self._block(b, table, inputs, taps, destination, block, outputs)
         return b.module
+
+    def _box(self, b: KernelBuilder, number: Value) -> Box:
+        return Box.numbered(b, number)
 
     def _table(self, b: KernelBuilder) -> PixelTable:
         return PixelTable(b, self.blocking.rows)
@@ -291,31 +252,39 @@ class Tiled:
         return Packing.of(w, self.layer, self.blocking, self.segment)
 
     def _grid(self, problem: ConvProblem, threads: int) -> Grid:
-        return _boxes(self, output_sizes(problem), output_cells(problem), threads)
+        return grid_of(self, output_sizes(problem), output_cells(problem), threads)
 
     def work(self, problem: ConvProblem, threads: int) -> Work:
-        grid, blocking, vector_bytes = self._grid(problem, threads), self.blocking, self.layer.target.vector_bytes
+        grid = self._grid(problem, threads)
         arguments = grid.arguments() | lookahead_arguments(problem, self.layer, self.weight_bytes, grid.pixels)
+        return Work(self, grid.boxes * self.blocking.blocks, arguments, self._scratch(problem, grid))
+
+    def _scratch(self, problem: ConvProblem, grid: Grid) -> dict[str, int]:
+        blocking, vector_bytes = self.blocking, self.layer.target.vector_bytes
         scratch = destination_scratch(self.layer, _cells(self.layer, output_cells(problem), grid.box), blocking.width)
         if staging := self.staging:
             scratch["staged"] = staging.nbytes(grid.box) + vector_bytes  # which the last step may reach into
         if self.segments > 1:
             scratch["partial"] = (grid.pixels + blocking.rows) * blocking.vectors * vector_bytes
-        return Work(self, grid.boxes * blocking.blocks, arguments, scratch)
+        return scratch
 
     def multiplying_cycles(self, pixels: int) -> float:
         return self.outer_taps * self.run // self.blocking.tile.step_inputs * costs.block_step(self.blocking, pixels)
 
     def cycles(self, problem: ConvProblem) -> float:
-        grid, blocking, layer = self._grid(problem, 1), self.blocking, self.layer
+        grid = self._grid(problem, 1)
+        return self._box_cycles(grid) * problem.pixels / grid.pixels
+
+    def _box_cycles(self, grid: Grid, share_of_taps: float = 1) -> float:
+        blocking, layer = self.blocking, self.layer
         finishing = grid.pixels * blocking.blocks * (blocking.vectors + 1) * self.segments * layer.phase_count
         staging = costs.staging(self.staging, grid.box) * blocking.slabs if self.staging else 0
-        box = max(self.multiplying_cycles(grid.pixels) + finishing, costs.streaming(layer, self.weight_bytes)) + staging
-        return box * problem.pixels / grid.pixels
+        multiplying, streaming = self.multiplying_cycles(grid.pixels), costs.streaming(layer, self.weight_bytes)
+        return max(share_of_taps * multiplying + finishing, share_of_taps * streaming) + staging
 
 
 @functools.lru_cache(maxsize=16)
-def _boxes(kernel: Tiled, outputs: tuple[int, ...], cells: tuple[int, ...], threads: int) -> Grid:
+def grid_of(kernel: Tiled, outputs: tuple[int, ...], cells: tuple[int, ...], threads: int) -> Grid:
     """Small boxes share out evenly. But each reads all the weights, so if those come from afar it is large."""
     layer, blocking, staging, cache = kernel.layer, kernel.blocking, kernel.staging, kernel.layer.target.cache_bytes
     near = costs.stays_in_cache(layer, kernel.weight_bytes)
@@ -371,8 +340,10 @@ def kernels(layer: Layer, *, patches: bool) -> Iterator[Tiled]:
         yield Tiled(layer, blocking, unfolding(layer, blocking, patches=patches))
 
 
-def with_amx(problem: ConvProblem, layer: Layer, *, patches: bool) -> Iterator[Tiled]:
-    """`kernels`, and those on AMX where the target has it. Other targets do not wait for their module."""
+def every_kind(problem: ConvProblem, layer: Layer, *, patches: bool) -> Iterator[Tiled]:
+    """`kernels`, those on AMX, and those that skip padding. A call waits only for the modules that it may use."""
     yield from kernels(layer, patches=patches)
     if layer.target.amx:
         yield from import_module("dnnkit.ops.conv.cpu.amx_tiled").kernels(problem, layer, patches=patches)
+    if layer.phase_count == 1 and costs.wastes_much_on_padding(problem):
+        yield from import_module("dnnkit.ops.conv.cpu.zoned").kernels(problem, layer, patches=patches)

@@ -32,7 +32,7 @@ from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer, output_sizes
 from dnnkit.ops.conv.cpu.lookahead import image_stream, lookahead, lookahead_arguments
 from dnnkit.ops.conv.cpu.mirrored import why_not_strided
 from dnnkit.ops.conv.cpu.weight_reader import WeightReader
-from dnnkit.ops.conv.cpu.winograd_choices import WORTH_A_KERNEL, tiles_to_offer, why_not_tiles
+from dnnkit.ops.conv.cpu.winograd_choices import tiles_to_offer, why_not_tiles
 from dnnkit.ops.conv.cpu.winograd_products import Products
 from dnnkit.ops.conv.cpu.winograd_scheme import Scheme, Tile
 from dnnkit.ops.conv.cpu.winograd_tiles import Run, Terms, Tiles
@@ -187,7 +187,7 @@ def _kernels(problem: ConvProblem, products: Products) -> list[Winograd]:
     """A register tile is made shorter where it would reach past the few tiles that there are."""
     tiles, rows = products.tile.tiles_in(output_sizes(problem)), products.blocking.rows
     heights = [4] if tiles <= 4 < rows else [rows]
-    if 4 < tiles < ceil_div(tiles, rows) * (rows - 1) and products.cycles(tiles) / tiles > WORTH_A_KERNEL / 2:
+    if 4 < tiles < ceil_div(tiles, rows) * (rows - 1) and products.cycles(tiles) / tiles > costs.WORTH_A_KERNEL / 2:
         heights.append(even_share(tiles, rows))
     return [
         Winograd(replace(products, blocking=products.blocking._replace(rows=height), transforming=transforming))

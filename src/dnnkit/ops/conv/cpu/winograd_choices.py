@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 from dnnkit.backends.cpu.window import Window
+from dnnkit.ops.conv.cpu.costs import WORTH_A_KERNEL
 from dnnkit.ops.conv.cpu.destination import staged_arrays
 from dnnkit.ops.conv.cpu.layer import Layer, output_sizes
 from dnnkit.ops.conv.cpu.winograd_scheme import MOST_POINTS, Scheme, Tile
 from dnnkit.ops.conv.problem import ConvProblem
-
-WORTH_A_KERNEL = 60_000  # cycles. Compiling for less would stall a program whose images keep changing their size.
 
 _TILES_FOR_A_WEIGHT = 6  # Fetching one from memory takes as long as using it on so many.
 _MOST_CELLS = 24  # of a tile along an axis, whose transform is unrolled

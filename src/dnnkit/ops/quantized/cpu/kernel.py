@@ -22,10 +22,11 @@ from dnnkit.ops.conv.cpu.binding import offers
 from dnnkit.ops.conv.cpu.blocking import Blocking
 from dnnkit.ops.conv.cpu.boxes import Box
 from dnnkit.ops.conv.cpu.destination import Destination
+from dnnkit.ops.conv.cpu.ends import Ends
 from dnnkit.ops.conv.cpu.group_tile import GroupDotTile
 from dnnkit.ops.conv.cpu.layer import Layer
 from dnnkit.ops.conv.cpu.staging import Staging
-from dnnkit.ops.conv.cpu.tiled import Ends, Tiled, columns_follow_on, unfolding
+from dnnkit.ops.conv.cpu.tiled import Tiled, columns_follow_on, unfolding
 from dnnkit.ops.conv.problem import ConvProblem
 from dnnkit.ops.quantized.cpu import bounded_tile, requantize
 from dnnkit.ops.quantized.cpu.bounded_tile import BoundedTile
