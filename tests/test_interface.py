@@ -152,6 +152,7 @@ BAD_ARGUMENTS = [
     ({"stride": True}, "stride must be an integer"),
     ({"stride": (1, 1, 1)}, "stride must be.*2 spatial axes"),
     ({"dilation": 2**64}, "dilation must be at most"),
+    ({"stride": 10**5000}, "stride must be at most.*16610 bits"),
     ({"padding": "full"}, "valid, same.*full"),
     ({"padding": (1, 1, 1, 1)}, "nested pair"),
     ({"padding": -3}, "crops every cell"),

@@ -24,11 +24,12 @@ def is_sequence(value: Any) -> bool:
 def integer(name: str, value: Any, least: int, most: int = LARGEST_OPTION) -> int:
     if not is_integer(value):
         raise InvalidArgument(f"{name} must be an integer, got {value!r}")
-    if value < least:
-        raise InvalidArgument(f"{name} must be at least {least}, got {value}")
-    if value > most:
-        raise InvalidArgument(f"{name} must be at most {most}, got {value}")
-    return int(value)
+    if not least <= (number := int(value)) <= most:
+        bound = f"least {least}" if number < least else f"most {most}"
+        # Python refuses to print thousands of digits.
+        got = number if number.bit_length() <= 128 else f"a number of {number.bit_length()} bits"
+        raise InvalidArgument(f"{name} must be at {bound}, got {got}")
+    return number
 
 
 def shape(name: str, value: Any, most: int) -> tuple[int, ...]:

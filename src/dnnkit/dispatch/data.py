@@ -15,9 +15,13 @@ PERIOD = 1_048_573
 
 def empty(spec: ArraySpec) -> np.ndarray:
     """A NumPy array laid out as `spec` says, which starts on a cache line."""
-    if spec.has_gaps:
-        return np.ndarray(spec.shape, spec.dtype.numpy, aligned_bytes(spec.span[1]), strides=spec.strides)
-    return allocator(None, spec, spec.order)()
+    return strided(spec) if spec.has_gaps else allocator(None, spec, spec.order)()
+
+
+def strided(spec: ArraySpec) -> np.ndarray:
+    """With exactly its strides, and uninitialised. Gaps are never touched, so they take no memory."""
+    low, high = spec.span
+    return np.ndarray(spec.shape, spec.dtype.numpy, aligned_bytes(high - low), -low, spec.strides)
 
 
 def laid_out(shape: tuple[int, ...], layout: str, dtype: DType, device: Device) -> ArraySpec:

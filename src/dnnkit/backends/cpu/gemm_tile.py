@@ -158,13 +158,30 @@ def tile_cycles(tile: Tile, count: int, rows: int, vectors: int) -> float:
     return tall * tile.step_cycles(rows, vectors) + (tiles - tall) * tile.step_cycles(rows - 1, vectors)
 
 
-def with_earlier(b: Builder, totals: Sequence[Value], slots: Sequence[Value], any_earlier: Value) -> list[Value]:
-    """The totals of one segment of a sum, plus those of the segments before it, which wait in `slots`."""
+def _with_earlier(b: Builder, totals: Sequence[Value], slots: Sequence[Value], any_earlier: Value) -> list[Value]:
     running = [b.variable(total) for total in totals]
     with b.when(any_earlier):
         for total, slot in zip(running, slots):
             total.set(total.get() + b.load(totals[0].type, slot))
     return [total.get() for total in running]
+
+
+def keep_sums(b: Builder, totals: Sequence[Value], slots: Sequence[Value], any_earlier: Value | None) -> None:
+    """Add the totals of one segment of a sum to `slots`. Without `any_earlier`, it is known to be the first."""
+    for total, slot in zip(totals if any_earlier is None else _with_earlier(b, totals, slots, any_earlier), slots):
+        b.store(total, slot)
+
+
+def whole_sums(
+    b: Builder, totals: Sequence[Value], slots: Sequence[Value], any_earlier: Value, is_last: Value
+) -> Iterator[list[Value]]:
+    """Likewise, but the sums of the last segment go to the body instead."""
+    running = _with_earlier(b, totals, slots, any_earlier)
+    for last in b.either(is_last):
+        if last:
+            yield running
+        else:
+            keep_sums(b, running, slots, None)
 
 
 class Stream(NamedTuple):

@@ -13,7 +13,7 @@ import numpy.ma  # NumPy would load these two in mid-search, where a fork does n
 import numpy.random
 
 from dnnkit.core import forking
-from dnnkit.core.arrays import Packed, addresses, aligned_bytes, assign
+from dnnkit.core.arrays import Packed, addresses, assign
 from dnnkit.core.spec import ArraySpec
 from dnnkit.dispatch import data
 from dnnkit.dispatch.algorithm import Kernel, OpenKernel
@@ -100,21 +100,15 @@ def _draw(spec: ArraySpec, random: np.random.Generator, deviation: float, *, pos
         values[...] = 0.5 + np.abs(values)
     if dense.strides == spec.strides:
         return values
-    view = _view(spec)
+    view = data.strided(spec)
     view[...] = values
     return view
-
-
-def _view(spec: ArraySpec) -> np.ndarray:
-    """Uninitialised. Gaps are never touched, so they take no memory."""
-    low, high = spec.span
-    return np.ndarray(spec.shape, spec.dtype.numpy, aligned_bytes(high - low), -low, spec.strides)
 
 
 def _placed(spec: ArraySpec, values: np.ndarray | None) -> Any:
     """On the device of `spec`."""
     if spec.device.kind == "cpu":
-        return _view(spec) if values is None else values
+        return data.strided(spec) if values is None else values
     offset, torch = int(not spec.aligned), sys.modules["torch"]
     memory = torch.empty(offset + spec.span[1] // spec.dtype.size, dtype=spec.dtype.torch, device=str(spec.device))
     if values is not None:

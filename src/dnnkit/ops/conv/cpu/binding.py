@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from dnnkit.backends.cpu import memory
-from dnnkit.backends.cpu.launch import CLOCK, Launch, Work, threads_for
+from dnnkit.backends.cpu.launch import CLOCK, Launch, Work, threads_for, threads_within
 from dnnkit.backends.cpu.memory import borrow, give_back
 from dnnkit.core.arrays import CACHE_LINE, addresses, unpacked
 from dnnkit.core.integers import round_up
@@ -86,9 +86,7 @@ def _offer(
     fixed_bytes = packed_bytes + alone.shared_bytes
 
     def build() -> Any:
-        allowed = threads_for(math.inf)
-        if settings.workspace_limit is not None and scratch:
-            allowed = min(allowed, (settings.workspace_limit - fixed_bytes) // scratch)
+        allowed = threads_within(settings, math.inf, fixed_bytes, scratch)
         threads = min(allowed, threads_for(cycles))
         work, arguments = kernel.work(problem, threads), layer_arguments(problem)
         launch = Launch(work._replace(arguments={**arguments, **work.arguments}), len(ARRAYS), threads, settings)

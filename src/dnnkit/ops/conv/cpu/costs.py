@@ -49,6 +49,15 @@ def streaming(layer: Layer, nbytes: int) -> float:
     return nbytes / (16 if nbytes < _SHARED_CACHE_BYTES // 4 else 8 if nbytes < _SHARED_CACHE_BYTES else 5)
 
 
+def footprint(problem: ConvProblem, layer: Layer, kept_bytes: int) -> float:
+    """Of keeping weights in a form that is larger than they are.
+
+    A layer alone does not show it. In a network the weights come from memory, and crowd out the others.
+    """
+    plain_bytes = problem.w.size * problem.dtype.accumulator.size
+    return problem.w.packed * max(kept_bytes - plain_bytes, 0) / layer.target.vector_bytes * 3.2
+
+
 def exceeds_caches(problem: ConvProblem) -> bool:
     """Whether its images must come from memory. Prefetching them then nearly doubles the speed; otherwise it costs."""
     return problem.x.nbytes + problem.out.nbytes > _SHARED_CACHE_BYTES // 2

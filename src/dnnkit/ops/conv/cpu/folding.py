@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.kernel import KernelBuilder
-from dnnkit.backends.cpu.launch import CLOCK, Launch, Work, threads_for
+from dnnkit.backends.cpu.launch import CLOCK, Launch, Work, threads_within
 from dnnkit.backends.cpu.memory import borrow, give_back
 from dnnkit.backends.cpu.values import Value
 from dnnkit.core.integers import ceil_div
@@ -68,9 +68,7 @@ class Folding(NamedTuple):
 
         def build() -> Kernel:
             inner: Kernel = candidate.build()
-            threads, limit = threads_for(cycles), settings.workspace_limit
-            if limit is not None and work.scratch_bytes:
-                threads = min(threads, (limit - self.nbytes) // work.scratch_bytes)
+            threads = threads_within(settings, cycles, self.nbytes, work.scratch_bytes)
             fold = Launch(work, len(ARRAYS), threads, settings)
 
             def run(arrays: Sequence[Any], at: list[int]) -> None:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.copy import fill_zeros
-from dnnkit.backends.cpu.gemm_tile import BroadcastTile, most_rows, row_tiles, tile_count, with_earlier
+from dnnkit.backends.cpu.gemm_tile import BroadcastTile, keep_sums, most_rows, row_tiles, tile_count, whole_sums
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.lanes import folded
 from dnnkit.backends.cpu.launch import Work
@@ -207,13 +207,8 @@ class Planar(NamedTuple):
                 totals = self._tile(b, count, pixels, output, inputs, fetch)
                 corner = b.scratch("sums") + (output * self._sums_stride + first * size)
                 slots = [corner + (r * self._sums_stride + v * size) for r in range(self.rows) for v in range(count)]
-                totals = with_earlier(b, totals, slots, start > 0)
-                for is_whole in b.either(is_last):
-                    if is_whole:
-                        self._write_tile(b, stretch, block * self.block + output, outputs - output, pixel, totals)
-                    else:
-                        for total, slot in zip(totals, slots):
-                            b.store(total, slot)
+                for whole in whole_sums(b, totals, slots, start > 0, is_last):
+                    self._write_tile(b, stretch, block * self.block + output, outputs - output, pixel, whole)
 
     def _fetching(
         self, b: KernelBuilder, stretch: Stretch, start: Value, pixel: Value, tile: Value
@@ -255,17 +250,14 @@ class Planar(NamedTuple):
         (outputs, inputs), type = self._sizes(b, block, start), floats.sum_type(b, wide)
         pixel = Run(b.scratch("lone") + start * wide.size, wide, wide.size)
         with b.loop(outputs, self.rows) as output:
-            weights, sums = (
-                b.scratch("weights") + output * pitch,
-                [b.variable(b.constant(type, 0)) for _ in range(self.rows)],
-            )
+            weights = b.scratch("weights") + output * pitch
+            sums = [b.variable(b.constant(type, 0)) for _ in range(self.rows)]
             for span in spans(b, inputs, layer.lanes):
                 x = pixel.load(b, span)
                 for row, total in enumerate(sums):
                     total.set(b.fma(x, b.load(type, weights + (span.first * wide.size + row * pitch)), total.get()))
             slots = [b.scratch("lone_sums") + (output + row) * size for row in range(self.rows)]
-            for value, slot in zip(with_earlier(b, [total.get() for total in sums], slots, start > 0), slots):
-                b.store(value, slot)
+            keep_sums(b, [total.get() for total in sums], slots, start > 0)
 
     def _prefetch(self, b: KernelBuilder, start: Value, nbytes: int) -> None:
         for line in range(0, nbytes, CACHE_LINE):

@@ -14,11 +14,11 @@ from dnnkit.backends.cpu.gemm_tile import (
     BroadcastTile,
     Lookahead,
     Stream,
+    keep_sums,
     most_rows,
     row_tiles,
     tile_count,
     tile_cycles,
-    with_earlier,
 )
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
@@ -35,7 +35,6 @@ from dnnkit.ops.conv.cpu.blocking import Blocking
 from dnnkit.ops.conv.cpu.boxes import Box, unravel
 from dnnkit.ops.conv.cpu.combinations import combine
 from dnnkit.ops.conv.cpu.destination import Destination, Place, staged_arrays
-from dnnkit.ops.conv.cpu.footprint import footprint_cycles
 from dnnkit.ops.conv.cpu.layer import ARRAYS, AXES, Layer, output_sizes
 from dnnkit.ops.conv.cpu.lookahead import image_stream, lookahead, lookahead_arguments
 from dnnkit.ops.conv.cpu.mirrored import why_not_strided
@@ -138,12 +137,7 @@ class Strassen(NamedTuple):
     def _multiply(
         self, b: KernelBuilder, destination: Destination, block: Value, pairs: Value, ahead: Lookahead
     ) -> None:
-        blocking, tile, half, size = (
-            self.blocking,
-            self.blocking.tile,
-            self.weights.half,
-            self.layer.target.vector_bytes,
-        )
+        blocking, tile, half, size = self.blocking, self.blocking.tile, self.weights.half, b.target.vector_bytes
         nothing = [b.constant(floats.sum_type(b, self.layer.dtype), -0.0)] * blocking.vectors
         with b.loop(PRODUCTS) as product, b.loop(half, self._segment) as start:
             inputs = b.scratch("inputs") + (product * half + start) * tile.operand.size
@@ -163,9 +157,7 @@ class Strassen(NamedTuple):
                 slots = [
                     corner + (r * self._product_stride + v * size) for r in range(rows) for v in range(blocking.vectors)
                 ]
-                totals = [total for row in sums for total in tile.finish(b, row)]
-                for total, slot in zip(with_earlier(b, totals, slots, start > 0), slots):
-                    b.store(total, slot)
+                keep_sums(b, [total for row in sums for total in tile.finish(b, row)], slots, start > 0)
 
     def _write(self, b: KernelBuilder, destination: Destination, pair: Value) -> None:
         layer, blocking, places = self.layer, self.blocking, self._places(b, pair)
@@ -223,7 +215,8 @@ class Strassen(NamedTuple):
         keeping = batch * blocking.vectors * (ceil_div(weights.half, self._segment) + 2)
         adding = batch * self._input_stride / 12
         products = max(weights.blocks * PRODUCTS * (multiplying + keeping), costs.streaming(self.layer, weights.nbytes))
-        return (products + adding) * _pairs(problem) / max(batch, 1) + footprint_cycles(problem, weights.nbytes)
+        footprint = costs.footprint(problem, self.layer, weights.nbytes)
+        return (products + adding) * _pairs(problem) / max(batch, 1) + footprint
 
 
 def _pairs(problem: ConvProblem) -> int:

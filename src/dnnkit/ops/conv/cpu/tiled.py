@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from dnnkit.backends.cpu.builder import Module
-from dnnkit.backends.cpu.gemm_tile import Lookahead, Stream, Sums, row_tiles, tile_count, with_earlier
+from dnnkit.backends.cpu.gemm_tile import Lookahead, Stream, Sums, row_tiles, tile_count, whole_sums
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.values import Index, Value
@@ -207,13 +207,7 @@ class Tiled:
         size = self.layer.target.vector_bytes
         start = b.scratch("partial") + first * (self.blocking.vectors * size)
         slots = [start + index * size for index in range(len(totals))]
-        totals = with_earlier(b, totals, slots, segment > 0)
-        for last in b.either(segment.equals(self.segments - 1)):
-            if last:
-                yield totals
-            else:
-                for total, slot in zip(totals, slots):
-                    b.store(total, slot)
+        yield from whole_sums(b, totals, slots, segment > 0, segment.equals(self.segments - 1))
 
     def _loops(self, b: KernelBuilder, inputs: Inputs, taps: list[PhaseTaps], segment: Value) -> list[Loop]:
         turn, run, input_bytes = self.turn_inputs, self.run, self.blocking.input_bytes

@@ -27,7 +27,6 @@ from dnnkit.ops.conv.cpu.binding import Weights, offers
 from dnnkit.ops.conv.cpu.blocking import Blocking, blockings
 from dnnkit.ops.conv.cpu.combinations import combine
 from dnnkit.ops.conv.cpu.destination import Destination, destination_scratch
-from dnnkit.ops.conv.cpu.footprint import footprint_cycles
 from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer, output_sizes
 from dnnkit.ops.conv.cpu.lookahead import image_stream, lookahead, lookahead_arguments
 from dnnkit.ops.conv.cpu.mirrored import why_not_strided
@@ -114,10 +113,8 @@ class Winograd(NamedTuple):
                 cells = [b.at_most(tile * columns.outputs + x, width - 1) for x in range(columns.outputs)]
                 pixels = [destination.place([0, 0, y * rows.spacing, cell * columns.spacing]) for cell in cells]
                 for channel, count in b.pieces(outputs, layer.lanes):
-                    row, bias = (
-                        start + (y * row_stride + channel * size),
-                        layer.load_bias(b, first_channel + channel, count),
-                    )
+                    row = start + (y * row_stride + channel * size)
+                    bias = layer.load_bias(b, first_channel + channel, count)
                     points = [b.load(type, row + x * point_stride) for x in range(columns.points)]
                     results = reversed(list(zip(combine(b, columns.of_products(), points), pixels)))
                     destination.write(b, [destination.cell(value + bias, at, channel, count) for value, at in results])
@@ -175,7 +172,7 @@ class Winograd(NamedTuple):
         transforming += blocking.blocks * back * (2 * blocking.vectors + 1)
         # Unlike in the direct kernel, no multiplying hides this.
         writing = problem.out.nbytes / (10 if costs.exceeds_caches(problem) else 24)
-        footprint = footprint_cycles(problem, self.products.nbytes)
+        footprint = costs.footprint(problem, self.layer, self.products.nbytes)
         return tiles * (self.products.cycles(batch) / batch + transforming) + writing + footprint
 
 
@@ -220,10 +217,8 @@ def candidates(problem: ConvProblem, settings: Settings) -> list[Candidate]:
         and layer.group_outputs >= layer.lanes
         and set(layer.windows[1:]) == {Window(3, 1, 1)}
     ):
-        shape, scheme = (
-            (layer.lanes, layer.groups, layer.group_inputs, layer.group_outputs),
-            Scheme(layer.windows[2], 4),
-        )
+        shape = layer.lanes, layer.groups, layer.group_inputs, layer.group_outputs
+        scheme = Scheme(layer.windows[2], 4)
         blocking = Blocking(BroadcastTile(layer.dtype.accumulator), 1, 4, *shape)
         kernels.append(Winograd(Products(layer, blocking, Tile(scheme, scheme), source, "on the fly")))
     return offers(problem, settings, kernels)

@@ -11,7 +11,7 @@ from typing import Literal
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Variable
 from dnnkit.backends.cpu.copy import fill_zeros
-from dnnkit.backends.cpu.gemm_tile import Lookahead, row_tiles, tile_count, with_earlier
+from dnnkit.backends.cpu.gemm_tile import Lookahead, keep_sums, row_tiles, tile_count
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.memory import odd_lines
 from dnnkit.backends.cpu.values import Index, Value
@@ -200,9 +200,8 @@ class Products:
         term = (point[0] * rows.phases + within[0]) * columns.terms + point[1] * columns.phases + within[1]
         row, column = map(_kept_term, (b, b), self.tile, point, within)
         panel = column * self.depths + depth
-        return term * self.input_strides[
-            1
-        ] + depth * self.plane_bytes, row * weights.row_bytes + panel * weights.panel_bytes
+        of_inputs = term * self.input_strides[1] + depth * self.plane_bytes
+        return of_inputs, row * weights.row_bytes + panel * weights.panel_bytes
 
     def _from_windows(
         self, b: KernelBuilder, inputs: Value, weights: Value, part: Value, tiles: Value, ahead: Lookahead
@@ -217,10 +216,8 @@ class Products:
             for y, down in enumerate(powers):
                 sums = [[b.variable(b.constant(type, -0.0)) for _ in powers] for _ in sources]
                 with b.loop(self._length(b, part)) as input:
-                    window, offset = (
-                        weights + (input * layer.taps + depth * 9) * size,
-                        input * layer.dtype.accumulator.size,
-                    )
+                    window = weights + (input * layer.taps + depth * 9) * size
+                    offset = input * layer.dtype.accumulator.size
                     columns = ([b.load(type, window + (3 * i + x) * size) for i in range(3)] for x in range(3))
                     row = [combine(b, [down], column)[0] for column in columns]
                     transformed = (combine(b, [along], row)[0] for along in powers)
@@ -254,11 +251,7 @@ class Products:
         (tile_stride, point_stride), size = self.product_strides, self.layer.target.vector_bytes
         start = b.scratch("products") + (first * tile_stride + point * point_stride)
         slots = [start + (row * tile_stride + v * size) for row in range(len(totals)) for v in range(len(totals[0]))]
-        values = [total for row in totals for total in row]
-        if earlier is not None:
-            values = with_earlier(b, values, slots, earlier > 0)
-        for value, slot in zip(values, slots):
-            b.store(value, slot)
+        keep_sums(b, [total for row in totals for total in row], slots, None if earlier is None else earlier > 0)
 
 
 def _phases_at(b: KernelBuilder, scheme: Scheme, point: Value) -> Index:

@@ -83,9 +83,8 @@ class Tiles(NamedTuple):
         images, depth, rows, columns = (b.argument(f"outputs.{name}") for name in DIMENSIONS)
         counts = [images, depth, _tiles_in(b, self.tile.rows, rows), _tiles_in(b, self.tile.columns, columns)]
         image, plane, row, column = unravel(tile, counts)
-        return [image, plane, self.tile.rows.first_output(row), self.tile.columns.first_output(column)], counts[
-            3
-        ] - column
+        first = [image, plane, self.tile.rows.first_output(row), self.tile.columns.first_output(column)]
+        return first, counts[3] - column
 
     def runs(self, b: KernelBuilder, first: Value, end: Value) -> Iterator[Run]:
         tile, (rows, columns) = b.variable(first), self.tile

@@ -131,11 +131,8 @@ class TransformedWeights(NamedTuple):
                 b.store(value, place)
 
     def _transform(self, b: KernelBuilder, plain: Panel, depth: Value, inputs: Value, packed: Value) -> None:
-        type, size, (depths, height, width) = (
-            floats.sum_type(b, self.source.dtype),
-            self.target.vector_bytes,
-            self.source.window,
-        )
+        type, size = floats.sum_type(b, self.source.dtype), self.target.vector_bytes
+        depths, height, width = self.source.window
         down, along = ([scheme.of_weights()[term] for term in scheme.kept_terms] for scheme in self.tile)
         input_bytes = self.blocking.input_bytes
         halfway = Panel(b.scratch("halfway"), (self._piece | 1) * input_bytes, input_bytes)

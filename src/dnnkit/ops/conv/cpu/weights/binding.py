@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
-from dnnkit.backends.cpu.launch import CLOCK, Launch, Work, threads_for
+from dnnkit.backends.cpu.launch import CLOCK, Launch, Work, threads_within
 from dnnkit.backends.cpu.memory import borrow, give_back, odd_lines
 from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec, channels_last_order
@@ -58,9 +58,7 @@ def _offer(problem: WeightGradientProblem, settings: Settings, kernel: GradientK
     fixed_bytes = partial_bytes + alone.shared_bytes
 
     def build() -> Kernel:
-        threads = threads_for(cycles)
-        if limit is not None:
-            threads = min(threads, (limit - fixed_bytes) // alone.scratch_bytes)
+        threads = threads_within(settings, cycles, fixed_bytes, alone.scratch_bytes)
         work = kernel.work(forward, splits, threads)
         arguments = layer_arguments(forward) | {"splits": splits, "split_bytes": split_bytes, **work.arguments}
         launch = Launch(work._replace(arguments=arguments), len(ARRAYS), threads, settings)

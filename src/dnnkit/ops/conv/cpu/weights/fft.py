@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.copy import Pixels, copy_pixels
-from dnnkit.backends.cpu.gemm_tile import with_earlier
+from dnnkit.backends.cpu.gemm_tile import keep_sums
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.values import Index, Value
@@ -78,9 +78,7 @@ class _Kernel(NamedTuple):
                         real.set(total.real)
                         imag.set(total.imag)
                 slots = [start + (frequency + offset) for start in sums for offset in (0, half)]
-                values = with_earlier(b, [each.get() for pair in totals for each in pair], slots, any_earlier)
-                for value, slot in zip(values, slots):
-                    b.store(value, slot)
+                keep_sums(b, [each.get() for pair in totals for each in pair], slots, any_earlier)
 
     def _gradient(self, fft: Transform, address: Value, output: Index) -> Complex:
         """In the lanes of the inputs that feed it."""
@@ -91,11 +89,8 @@ class _Kernel(NamedTuple):
         return fft.load_spread(address, part.inputs, part.outputs, output)
 
     def _row(self, b: KernelBuilder, fft: Transform, bundle: Value, output: Value) -> Row:
-        layer, size, spectrum = (
-            self.part.layer,
-            b.target.vector_bytes,
-            b.scratch("sums") + output * b.argument("spectrum"),
-        )
+        layer, size = self.part.layer, b.target.vector_bytes
+        spectrum = b.scratch("sums") + output * b.argument("spectrum")
         type, row = floats.sum_type(b, layer.dtype), Row(b.scratch("row"), layer.window[2] * size, size)
         fft.inverse(spectrum)
         for depth, y, x in b.nest(layer.window):

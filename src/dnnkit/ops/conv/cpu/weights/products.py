@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Variable
-from dnnkit.backends.cpu.gemm_tile import multiply_add, with_earlier
+from dnnkit.backends.cpu.gemm_tile import keep_sums, multiply_add
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.memory import odd_lines
 from dnnkit.backends.cpu.values import Index, Value
@@ -106,9 +106,7 @@ class Products(NamedTuple):
                     if (rows, columns) != self.tile or self.turn > 1:
                         with b.loop(operands.pixels - done) as pixel:
                             step(done + pixel)
-                    values = with_earlier(b, [totals[cell].get() for cell in cells], slots, any_earlier)
-                    for value, slot in zip(values, slots):
-                        b.store(value, slot)
+                    keep_sums(b, [totals[cell].get() for cell in cells], slots, any_earlier)
 
     def _step(
         self,
