@@ -1,4 +1,4 @@
-"""The kernel that skips the taps which lie in the padding."""
+"""The kernels that skip the taps which lie in the padding."""
 
 import functools
 import itertools
@@ -9,7 +9,7 @@ import pytest
 import dnnkit as dk
 from dnnkit.core.geometry import Axis
 from tests.conv_cases import BASE, check, on_cpu
-from tests.conv_gradient_cases import check_data
+from tests.conv_gradient_cases import check_data, check_weights
 from tests.cpu.variants import check_variants, one_of_each_kind, results_of_variants
 
 DILATED = BASE.but(x=(2, 19, 17, 14), w=(23, 19, 3, 3), dilation=(6, 9), padding=(6, 9))
@@ -46,6 +46,12 @@ def test_named_cases(name, at_end):
 
 def test_the_data_gradient():
     assert check_variants(DILATED, zoned_only, check_data)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_gradient_of_the_weights(name):
+    with dk.config(threads=3):
+        assert check_variants(CASES[name].but(residual=None), zoned_only, check_weights)
 
 
 def test_the_same_bits_at_every_thread_count():

@@ -13,7 +13,7 @@ from dnnkit.ops.conv.problem import ConvProblem
 WORTH_A_KERNEL = 60_000  # cycles. Compiling for less would stall a program whose images keep changing their size.
 
 _SHARED_CACHE_BYTES = 24 << 20
-_MOST_TAPS_TO_COUNT = 16  # along an axis
+_MOST_ZONED_TAPS = 49
 
 
 def block_step(blocking: Blocking, count: int) -> float:
@@ -64,8 +64,8 @@ def exceeds_caches(problem: ConvProblem) -> bool:
 
 
 def wastes_much_on_padding(problem: ConvProblem) -> bool:
-    """Whether a quarter of its products or more are with zeros."""
-    if problem.padding_mode != "zeros" or max(axis.window for axis in problem.axes) > _MOST_TAPS_TO_COUNT:
+    """Whether a quarter of its products or more are with zeros, in a window small enough to cut the output by."""
+    if problem.padding_mode != "zeros" or problem.taps > _MOST_ZONED_TAPS:
         return False
     inside = math.prod(sum(len(axis.outputs_inside(tap)) for tap in range(axis.window)) for axis in problem.axes)
     return 4 * inside <= 3 * math.prod(axis.window * axis.output for axis in problem.axes)

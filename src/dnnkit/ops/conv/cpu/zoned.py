@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from dnnkit.backends.cpu.gemm_tile import Lookahead, Stream, tile_count
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
-from dnnkit.backends.cpu.values import POINTER, Value
-from dnnkit.core.arrays import CACHE_LINE, numpy_address
+from dnnkit.backends.cpu.values import Value
+from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.ops.conv.cpu import costs
 from dnnkit.ops.conv.cpu.blocking import blockings
 from dnnkit.ops.conv.cpu.boxes import Box, Grid
@@ -20,10 +20,8 @@ from dnnkit.ops.conv.cpu.destination import Destination
 from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer, output_cells
 from dnnkit.ops.conv.cpu.phases import PhaseTaps
 from dnnkit.ops.conv.cpu.tiled import Tiled, grid_of, unfolding
-from dnnkit.ops.conv.cpu.zones import Zone, numbered_box, zone_table, zones_of
+from dnnkit.ops.conv.cpu.zones import Zone, numbered_box, taps_inside, zoned_work, zones_of
 from dnnkit.ops.conv.problem import ConvProblem
-
-_MOST_ZONES = 125
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,24 +29,16 @@ class Zoned(Tiled):
     padded: tuple[bool, ...]  # for each axis. The others have all their taps.
 
     def _box(self, b: KernelBuilder, number: Value) -> Box:
-        return numbered_box(b, b.argument("zones", POINTER), number)
+        return numbered_box(b, number)
 
     def _phases(self, b: KernelBuilder, box: Box, whole: Destination) -> Iterator[tuple[Destination, list[PhaseTaps]]]:
         yield whole, self._taps_inside(b, box)
 
     def _taps_inside(self, b: KernelBuilder, box: Box) -> list[PhaseTaps]:
-        taps = []
-        for axis, (window, padded) in enumerate(zip(self.layer.windows, self.padded)):
-            if not padded:
-                taps.append(PhaseTaps(window.taps, 0, 0))
-                continue
-            cell = self.layer.cell(b, axis, box.first[1 + axis])
-            first, end = (
-                b.at_most((b.at_least(edge - cell, 0) + (window.dilation - 1)) // window.dilation, window.taps)
-                for edge in (b.index(0), self.layer.cells_read(b, axis))
-            )
-            taps.append(PhaseTaps(end - first, first, first))
-        return taps
+        return [
+            taps_inside(b, self.layer, box, axis) if padded else PhaseTaps(taps, 0, 0)
+            for axis, (taps, padded) in enumerate(zip(self.layer.window, self.padded))
+        ]
 
     def _lookahead(self, b: KernelBuilder, box: Box, panel: Value) -> Lookahead:
         """The next panel of weights, from the first tap that is used to the last."""
@@ -77,10 +67,8 @@ class Zoned(Tiled):
     def work(self, problem: ConvProblem, threads: int) -> Work:
         zones = zones_of(problem)
         grids = self._grids(problem, zones, threads)
-        table, needs = zone_table(zones, grids), [self._scratch(problem, grid) for grid in grids]
-        scratch = {name: max(need[name] for need in needs) for name in needs[0]}
-        tasks = sum(grid.boxes for grid in grids) * self.blocking.blocks
-        return Work(self, tasks, {"zones": numpy_address(table)}, scratch, kept=table)
+        works = [Work(self, grid.boxes * self.blocking.blocks, {}, self._scratch(problem, grid)) for grid in grids]
+        return zoned_work(zones, grids, works)
 
     def cycles(self, problem: ConvProblem) -> float:
         zones = zones_of(problem)
@@ -91,8 +79,6 @@ class Zoned(Tiled):
 
 
 def kernels(problem: ConvProblem, layer: Layer, *, patches: bool) -> Iterator[Zoned]:
-    if len(zones_of(problem)) > _MOST_ZONES:
-        return
     padded = tuple(axis.before > 0 or axis.after > 0 for axis in problem.volume)
     for blocking in blockings(layer, transformed=False):
         unfolded = unfolding(layer._replace(padding_mode=None), blocking, patches=patches)

@@ -2,13 +2,12 @@
 
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
-from dnnkit.ops.conv.cpu.weights import depthwise, unbuffered
+from dnnkit.ops.conv.cpu.weights import depthwise, tiled, unbuffered
 from dnnkit.ops.conv.cpu.weights.binding import GradientKernel, offers, summed
-from dnnkit.ops.conv.cpu.weights.paired import with_pairs
 from dnnkit.ops.conv.gradient_problems import WeightGradientProblem
 
 
 def candidates(problem: WeightGradientProblem, settings: Settings) -> list[Candidate]:
     forward = summed(problem)
-    kernels: list[GradientKernel] = [*depthwise.kernels(forward), *with_pairs(forward, patches=False)]
+    kernels: list[GradientKernel] = [*depthwise.kernels(forward), *tiled.every_kind(forward, patches=False)]
     return [*offers(problem, settings, kernels), unbuffered.candidate(problem, settings)]

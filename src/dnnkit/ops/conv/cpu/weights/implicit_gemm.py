@@ -2,10 +2,10 @@
 
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
+from dnnkit.ops.conv.cpu.weights import tiled
 from dnnkit.ops.conv.cpu.weights.binding import offers, summed
-from dnnkit.ops.conv.cpu.weights.paired import with_pairs
 from dnnkit.ops.conv.gradient_problems import WeightGradientProblem
 
 
 def candidates(problem: WeightGradientProblem, settings: Settings) -> list[Candidate]:
-    return offers(problem, settings, with_pairs(summed(problem), patches=True))
+    return offers(problem, settings, tiled.every_kind(summed(problem), patches=True))

@@ -75,11 +75,3 @@ class Paired(tiled.Tiled):
 
 def _first_half(problem: ConvProblem) -> ConvProblem:
     return replace(problem, x=replace(problem.x, shape=(ceil_div(problem.batch, 2), *problem.x.shape[1:])))
-
-
-def with_pairs(problem: ConvProblem, *, patches: bool) -> Iterator[tiled.Tiled]:
-    """The tiled kernels, and where they apply, their paired forms."""
-    for kernel in tiled.kernels(problem, patches=patches):
-        yield kernel
-        if kernel.layer.target.bfloat16_dot and problem.batch > 1:
-            yield Paired(kernel.part, kernel.unfolded, kernel.flat)

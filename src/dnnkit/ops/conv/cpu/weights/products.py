@@ -23,7 +23,7 @@ from dnnkit.ops.conv.cpu.weights.parts import Part
 class Operands(NamedTuple):
     """Both are in scratch, in the type of the sums, with a vector's room after them."""
 
-    pixels: Value
+    pixels: Callable[[list[Index]], Value]  # how many, for a register tile of these columns
     dy: Value
     dy_stride: int  # from pixel to pixel
     x: Callable[[Index], Value]  # where a column is, for the first pixel and bundle
@@ -86,7 +86,8 @@ class Products(NamedTuple):
             dy = operands.dy + bundle * (part.bundle_groups * part.outputs * size)
             for first_column, columns in b.pieces(self.columns, most_columns):
                 offset = bundle * (part.bundle_groups * part.inputs * size)
-                starts = [operands.x(first_column + column) + offset for column in range(columns)]
+                own = [first_column + column for column in range(columns)]
+                starts, pixels = [operands.x(column) + offset for column in own], operands.pixels(own)
                 # A shuffle's order must be known while generating.
                 for first_row, rows in b.pieces(part.outputs, most_rows, unroll=16 if part.bundle_groups > 1 else 1):
                     cells = list(itertools.product(range(rows), range(columns)))
@@ -98,13 +99,13 @@ class Products(NamedTuple):
                     step = functools.partial(self._step, b, operands, totals, dy, first_row, starts)
                     done = b.index(0)
                     if (rows, columns) == self.tile:
-                        done = operands.pixels - operands.pixels % self.turn
+                        done = pixels - pixels % self.turn
                         with b.loop(done, self.turn) as first:
                             for later in range(self.turn):
                                 step(first + later)
                             fetch()
                     if (rows, columns) != self.tile or self.turn > 1:
-                        with b.loop(operands.pixels - done) as pixel:
+                        with b.loop(pixels - done) as pixel:
                             step(done + pixel)
                     keep_sums(b, [totals[cell].get() for cell in cells], slots, any_earlier)
 

@@ -5,16 +5,18 @@ register tiles add the box's products to the part's sums. The multipliers bound 
 copies. Short sums are added to longer ones, which keeps the rounding error small.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.memory import odd_lines
 from dnnkit.backends.cpu.values import I64, Index, Value
-from dnnkit.core.forking import cached_property
+from dnnkit.core.forking import cached_property, import_module
 from dnnkit.core.integers import ceil_div
 from dnnkit.ops.conv.cpu import costs
 from dnnkit.ops.conv.cpu.boxes import Box, Grid, unravel
@@ -77,8 +79,15 @@ class Tiled:
     def _stretches(self, b: KernelBuilder, split: Value) -> Iterator[Stretch]:
         return stretches(b, split, b.index(0), b.argument("boxes"))
 
+    def _box(self, b: KernelBuilder, number: Value) -> Box:
+        return Box.numbered(b, number)
+
+    def _pixels(self, b: KernelBuilder, box: Box, columns: list[Index]) -> Value:
+        """Those that a register tile of these columns takes."""
+        return b.index(box.pixels)
+
     def _add_box(self, b: KernelBuilder, place: Place, number: Value, any_earlier: Value) -> None:
-        box, staging = Box.numbered(b, number), self.dy_staging
+        box, staging = self._box(b, number), self.dy_staging
         inputs = self._inputs(b, box, number, place.slab)
         self._copy(b, staging, box, b.scratch("dy"), lambda: self.part.output_channels(b, place))
 
@@ -90,8 +99,10 @@ class Tiled:
             return inputs.pixels.start + (offset + vector * self.layer.target.vector_bytes)
 
         pixels, dy_stride = b.index(box.pixels), staging.channels * staging.dtype.size
-        operands = Operands(pixels, b.scratch("dy"), dy_stride, column, self._offsets(b, box, inputs))
-        following = self._boxes_read(b, Box.numbered(b, (number + 1) % b.argument("boxes")))
+        operands = Operands(
+            functools.partial(self._pixels, b, box), b.scratch("dy"), dy_stride, column, self._offsets(b, box, inputs)
+        )
+        following = self._boxes_read(b, self._box(b, (number + 1) % b.argument("boxes")))
         ahead = Fetcher(
             b, self.part, place, following, self.products.turns(b, pixels), self.products.tiles / self.products.turn
         )
@@ -139,21 +150,16 @@ class Tiled:
         return self.part.name + " flat" * self.flat
 
     def _grid(self, problem: ConvProblem) -> Grid:
-        staging, dy_staging, cache = self.staging, self.dy_staging, self.layer.target.cache_bytes
-
-        def fits(box: Sequence[int]) -> bool:
-            pixels, held = math.prod(box), staging.nbytes(box) + dy_staging.nbytes(box)
-            most = _MOST_PIXELS // 2 if self.flat else _MOST_PIXELS  # whose vectors straddle two lines
-            return pixels <= most and held <= (max(cache // 3, _SUMS_BYTES // 2) if pixels > 48 else 4 * cache)
-
-        return Grid.cut(output_sizes(problem), fits)
+        return grid_of(self, output_sizes(problem))
 
     def splits(self, problem: ConvProblem) -> int:
         return splits_of(self.part, self._grid(problem).boxes, problem.pixels // 768)
 
     def work(self, problem: ConvProblem, splits: int, threads: int) -> Work:
-        kernel = replace(self, part=with_tasks_for(threads, splits, self.part))
-        return kernel.work_on(problem, self._grid(problem), splits)
+        return self.for_threads(threads, splits).work_on(problem, self._grid(problem), splits)
+
+    def for_threads(self, threads: int, splits: int) -> Self:
+        return replace(self, part=with_tasks_for(threads, splits, self.part))
 
     def work_on(self, problem: ConvProblem, grid: Grid, splits: int) -> Work:
         beyond = self.layer.target.vector_bytes * (1 + self.part.bundles)
@@ -170,9 +176,24 @@ class Tiled:
         return costs.staging(self.staging, grid.box) + costs.staging(self.dy_staging, grid.box)
 
     def cycles(self, problem: ConvProblem, splits: int) -> float:
-        grid, products = self._grid(problem), self.products
-        box = self._copy_cycles(grid) + grid.pixels * products.cycles + products.nbytes / 64
-        return self.part.parts * (box * problem.pixels / grid.pixels + splits * products.nbytes / 8)
+        grid = self._grid(problem)
+        boxes = self._box_cycles(grid) * problem.pixels / grid.pixels
+        return self.part.parts * (boxes + splits * self.products.nbytes / 8)
+
+    def _box_cycles(self, grid: Grid, share_of_taps: float = 1) -> float:
+        return self._copy_cycles(grid) + share_of_taps * grid.pixels * self.products.cycles + self.products.nbytes / 64
+
+
+@functools.lru_cache(maxsize=32)
+def grid_of(kernel: Tiled, outputs: tuple[int, ...]) -> Grid:
+    staging, dy_staging, cache = kernel.staging, kernel.dy_staging, kernel.layer.target.cache_bytes
+
+    def fits(box: Sequence[int]) -> bool:
+        pixels, held = math.prod(box), staging.nbytes(box) + dy_staging.nbytes(box)
+        most = _MOST_PIXELS // 2 if kernel.flat else _MOST_PIXELS  # whose vectors straddle two lines
+        return pixels <= most and held <= (max(cache // 3, _SUMS_BYTES // 2) if pixels > 48 else 4 * cache)
+
+    return Grid.cut(outputs, fits)
 
 
 def kernels(problem: ConvProblem, *, patches: bool) -> Iterator[Tiled]:
@@ -184,3 +205,14 @@ def kernels(problem: ConvProblem, *, patches: bool) -> Iterator[Tiled]:
     if layer.group_inputs % layer.lanes and layer.group_inputs < 4 * layer.lanes and layer.taps > 1:
         part = Part.largest(problem, sums, ceil_div(layer.taps * layer.group_inputs, layer.lanes), one_group=True)
         yield Tiled(part, (True, True, unfolded[2] or layer.windows[2].dilation > 1), flat=True)
+
+
+def every_kind(problem: ConvProblem, *, patches: bool) -> Iterator[Tiled]:
+    """`kernels`, and where they apply, their paired and zoned forms."""
+    for kernel in kernels(problem, patches=patches):
+        form = kernel.part, kernel.unfolded, kernel.flat
+        yield kernel
+        if kernel.layer.target.bfloat16_dot and problem.batch > 1:
+            yield import_module("dnnkit.ops.conv.cpu.weights.paired").Paired(*form)
+        if not kernel.flat and costs.wastes_much_on_padding(problem):
+            yield import_module("dnnkit.ops.conv.cpu.weights.zoned").Zoned(*form)

@@ -103,7 +103,7 @@ class Winograd(NamedTuple):
             point = term // columns.terms // rows.phases * columns.points + term % columns.terms // columns.phases
             start, vector_bytes = x.start + term * x.term_stride, self.layer.target.vector_bytes
             operands = Operands(
-                end - first,
+                lambda columns: end - first,
                 dy.start + point * dy.term_stride,
                 self.tile_strides["gradients"],
                 lambda column: start + (column // part.vectors * x.depth_stride + column % part.vectors * vector_bytes),
