@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch.nn import functional
 
 import dnnkit as dk
+from dnnkit.dispatch.find import subject_of
+from dnnkit.dispatch.tuning import search
 from tests.arguments.libraries import Foreign
 from tests.batch_norm_cases import CASES, FUSED, draw, results_of
 from tests.im2col_cases import on_cpu
@@ -271,3 +273,11 @@ def test_the_workspace_limit(algorithm):
         assert_array_equal(dk.batch_norm(ones(*X.shape), algorithm=algorithm), 0)
     with dk.config(workspace_limit=needed - 1), pytest.raises(dk.Unsupported, match="workspace_limit"):
         dk.batch_norm(X, algorithm=algorithm)
+
+
+def test_a_search_accepts_the_gradient_of_a_constant(monkeypatch):
+    """It cancels to rounding errors, which the tiny variance then magnifies."""
+    monkeypatch.setitem(search.TIME_ALLOWED, "cpu", 0)
+    x = np.broadcast_to(np.float32(1), (3, 8, 50))
+    findings = search.search(*subject_of(dk.batch_norm_backward, (x, x), {}))
+    assert findings[0].seconds is not None and not any(each.wrong for each in findings)

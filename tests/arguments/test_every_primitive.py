@@ -148,7 +148,6 @@ def test_options_at_their_limits(name):
 def test_find_takes_any_view(name, monkeypatch):
     monkeypatch.setitem(search.TIME_ALLOWED, "cpu", 0)
     trial, views = Trial.of(name), odd.VIEWS | odd.UNWRITABLE
-    del views["broadcast"]  # On a constant, batch norm's gradient is only rounding, which a search calls wrong.
     for kind in list(views)[list(CALLS).index(name) % 4 :: 4]:
         changed = trial.changing(set(trial.arrays) - set(trial.written), views[kind])
         with noting(kind):

@@ -29,11 +29,17 @@ def expect(problem: BatchNormProblem, arrays: Sequence[Any], numbers: Numbers, e
         inputs["mask"] = given["mask"][bits // 8] >> bits % 8 & 1
     solved = reference.solve(problem, inputs, numbers)
     written = solved.keys() & {*problem.result_roles, *given} - set(_ROUNDING_DECIDES)
-    # Against the batch's own statistics, a dy that is the same everywhere has no gradient at all.
-    terms = float(np.linalg.norm(inputs["dy"].astype(np.float64))) if "dy" in inputs and problem.measures else 0
-    others = {role: Expectation(part_of(role), solved[role], least_norm=terms) for role in written}
+
+    def terms(role: str) -> float:
+        """Against the batch's own statistics, those of a dy that is the same everywhere cancel to nothing."""
+        if "dy" not in inputs or not problem.measures:
+            return 0
+        factor = np.expand_dims(solved["inv_std"] * inputs.get("scale", 1), problem.axes) if role == "dx" else 1
+        return float(np.linalg.norm(inputs["dy"].astype(np.float64) * factor))
+
+    others = {role: Expectation(part_of(role), solved[role], least_norm=terms(role)) for role in written}
     steps = 1 if problem.out.dtype.is_integer else None
-    return Expectation(part_of(problem.out_role), solved[problem.out_role], others, steps, terms)
+    return Expectation(part_of(problem.out_role), solved[problem.out_role], others, steps, terms(problem.out_role))
 
 
 def some_channels(
