@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from dnnkit.backends.cpu.targets import Target
-from dnnkit.backends.cpu.values import BF16, BOOL, F32, I8, I16, I32, I64, POINTER, VOID, Index, Operand, Type, Value
+from dnnkit.backends.cpu.values import BOOL, F32, I32, I64, POINTER, VOID, Index, Operand, Type, Value
 
 # Whole 512-bit registers, and no calls to a C library that would have to be linked.
 _ATTRIBUTES = 'noinline nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "no-builtins"'
@@ -122,56 +122,6 @@ class Builder:
         """One of LLVM's lane-by-lane intrinsics, such as fabs or copysign."""
         suffix = f"v{x.type.lanes}" * bool(x.type.lanes) + f"{'f' if x.type.is_float else 'i'}{x.type.bits}"
         return self.intrinsic(x.type, f"{name}.{suffix}", x, *(self.constant(x.type, each) for each in rest))
-
-    def dot_bfloat16(self, total: Value, x: Value, y: Value) -> Value:
-        """Each lane of `x` and of `y` holds two bfloat16; both products are added to that lane of `total`."""
-        x86 = self.target.architecture == "x86_64"
-        name = "x86.avx512bf16.dpbf16ps.512" if x86 else "aarch64.neon.bfdot.v4f32.v8bf16"
-        pairs = BF16.times(2 * total.type.lanes)
-        return self.intrinsic(total.type, name, total, self.reinterpret(x, pairs), self.reinterpret(y, pairs))
-
-    def dot_bytes(self, total: Value, x: Value, w: Value) -> Value:
-        """Each lane adds its four products. `w` is signed, and `x` has the type that the target's `byte_dot` names."""
-        x86 = self.target.architecture == "x86_64"
-        name = f"x86.avx512.vpdpbusd.{32 * total.type.lanes}" if x86 else "aarch64.neon.sdot.v4i32.v16i8"
-        quads = total.type if x86 else I8.times(16)  # LLVM 22 upgrades the older x86 signature as it reads it
-        return self.intrinsic(total.type, name, total, self.reinterpret(x, quads), self.reinterpret(w, quads))
-
-    def dot_words(self, total: Value, x: Value, w: Value) -> Value:
-        """Each lane adds its two products of signed 16-bit integers."""
-        x, w = (self.reinterpret(each, I16.times(2 * total.type.lanes)) for each in (x, w))
-        if self.target.architecture == "x86_64":
-            return total + self.x86(total.type, "pmadd.wd" if self.target.vector_bytes < 64 else "pmaddw.d", x, w)
-        return total + self._pair_sums(*(self.convert(each, x.type.of(I32), signed=True) for each in (x, w)))
-
-    def dot_saturating(self, total: Value, x: Value, w: Value) -> Value:
-        """Each 16-bit lane adds its two products of an unsigned and a signed byte. Both additions saturate."""
-        return self.math("sadd.sat", total, self.byte_pairs(x, w))
-
-    def byte_pairs(self, x: Value, w: Value) -> Value:
-        """For each 16-bit lane, the saturated sum of its two products of an unsigned and a signed byte."""
-        size = self.target.vector_bytes
-        x, w = (self.reinterpret(each, I8.times(size)) for each in (x, w))
-        if self.target.architecture == "x86_64" and size > 16:
-            return self.x86(I16.times(size // 2), "pmadd.ub.sw" if size < 64 else "pmaddubs.w", x, w)
-        wide = self._pair_sums(self.convert(x, x.type.of(I32)), self.convert(w, w.type.of(I32), signed=True))
-        return self.convert(self.clamp(wide, -32768, 32767), I16.times(size // 2))
-
-    def _pair_sums(self, x: Value, y: Value) -> Value:
-        even, odd = (self.shuffle(x * y, range(first, x.type.lanes, 2)) for first in (0, 1))
-        return even + odd
-
-    def round(self, x: Value) -> Value:
-        """With AVX2 or AVX-512, float32 to the nearest integers. NaN and what does not fit give the lowest."""
-        if x.type.lanes == 8:
-            return self.intrinsic(x.type.integer, "x86.avx.cvt.ps2dq.256", x)
-        unmasked = self.constant(x.type.integer, 0), self.constant(I16, -1), self.constant(I32, 4)
-        return self.intrinsic(x.type.integer, "x86.avx512.mask.cvtps2dq.512", x, *unmasked)
-
-    def x86(self, returns: Type, name: str, *arguments: Value) -> Value:
-        """An integer instruction, at the target's width."""
-        pattern = {16: "x86.sse2.{}", 32: "x86.avx2.{}", 64: "x86.avx512.{}.512"}[self.target.vector_bytes]
-        return self.intrinsic(returns, pattern.format(name), *arguments)
 
     def settled(self, x: Value) -> Value:
         """The same vector, computed before any later load that is made `again`. It costs no instruction."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from dnnkit.backends.cpu.builder import Builder
+from dnnkit.backends.cpu.instructions import round_to_integers, x86
 from dnnkit.backends.cpu.values import F64, I8, I16, I32, Value
 from dnnkit.core.dtypes import DType
 
@@ -60,13 +61,13 @@ def to_bytes(
         return b.shuffle(whole, [v * lanes + lane for v, lane in order])
 
     words, codes = I16.times(2 * lanes), I8.times(4 * lanes)
-    rounded = [b.round(b.at_most(each, 32767)) for each in scaled]
+    rounded = [round_to_integers(b, b.at_most(each, 32767)) for each in scaled]
     halves = [
-        b.x86(words, "packssdw", rounded[i], rounded[min(i + 1, len(rounded) - 1)]) for i in range(0, len(rounded), 2)
+        x86(b, words, "packssdw", rounded[i], rounded[min(i + 1, len(rounded) - 1)]) for i in range(0, len(rounded), 2)
     ]
     halves = [b.math("sadd.sat", half, zero_point.words) for half in halves]
     signed = dtype.limits[0] < 0
-    packed = b.x86(codes, "packsswb" if signed else "packuswb", halves[0], halves[-1])
+    packed = x86(b, codes, "packsswb" if signed else "packuswb", halves[0], halves[-1])
     if relu:
         packed = b.math("smax" if signed else "umax", packed, zero_point.bytes)
     # Packing works within each 16 bytes, and leaves four lanes of each vector there.

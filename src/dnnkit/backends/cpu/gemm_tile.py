@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Builder, Variable
+from dnnkit.backends.cpu.instructions import dot_bfloat16, dot_bytes, dot_words
 from dnnkit.backends.cpu.targets import Target
 from dnnkit.backends.cpu.values import Index, Value
 from dnnkit.core.dtypes import BFLOAT16, INT16, DType
@@ -27,7 +28,7 @@ def operand_type(target: Target, dtype: DType) -> DType:
 def multiply_add(b: Builder, operand: DType, total: Value, x: Value, w: Value) -> Value:
     if operand == operand.accumulator:
         return b.fma(x, w, total)
-    return {BFLOAT16: b.dot_bfloat16, INT16: b.dot_words}.get(operand, b.dot_bytes)(total, x, w)
+    return {BFLOAT16: dot_bfloat16, INT16: dot_words}.get(operand, dot_bytes)(b, total, x, w)
 
 
 class Tile(Protocol):

@@ -15,6 +15,7 @@ import numpy as np
 
 from dnnkit.backends.cpu.builder import Builder, Variable
 from dnnkit.backends.cpu.gemm_tile import BroadcastTile, Sums
+from dnnkit.backends.cpu.instructions import byte_pairs, dot_words
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.values import I8, I16, I32, I64, Index, Operand, Value
 from dnnkit.core.arrays import CACHE_LINE
@@ -82,7 +83,7 @@ class BoundedTile(NamedTuple):
             total = b.constant(I32.times(lanes), 0)
             for start in range(0, CHUNK, 2 * lanes):
                 codes = b.convert(b.load(I8.times(2 * lanes), staged + offset + start), I16.times(2 * lanes))
-                total = b.dot_words(total, codes, codes)
+                total = dot_words(b, total, codes, codes)
             while (half := total.type.lanes // 2) > 1:
                 total = b.resize(total, half) + b.shuffle(total, range(half, 2 * half))
             b.store(b.convert((total + (_UNIT - 1)) // _UNIT, I16.times(2)), lengths + offset // _SHRINK)
@@ -139,11 +140,11 @@ def _add_chunk(
         panel = [b.load(words, start + v * size, again=True) for v in range(len(sums[0]))]
         for parts, address in zip(short, inputs):
             x = b.broadcast(b.load(I32, address + first, again=True), size // QUAD)
-            parts[:] = [b.settled(part + b.byte_pairs(x, w)) for part, w in zip(parts, panel)]
+            parts[:] = [b.settled(part + byte_pairs(b, x, w)) for part, w in zip(parts, panel)]
     factor = b.broadcast(b.constant(I16, worth), words.lanes)
     for row, parts in zip(sums, short):
         for total, part in zip(row, parts):
-            total.set(b.dot_words(total.get(), part, factor))
+            total.set(dot_words(b, total.get(), part, factor))
 
 
 def _add_split_chunk(b: Builder, sums: Sums, inputs: Sequence[Value], weights: Value, vectors: int) -> None:

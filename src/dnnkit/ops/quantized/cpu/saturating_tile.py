@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dnnkit.backends.cpu.builder import Builder, Variable
 from dnnkit.backends.cpu.gemm_tile import Sums
+from dnnkit.backends.cpu.instructions import dot_saturating, dot_words
 from dnnkit.backends.cpu.values import I8, I16, I32, Type, Value
 from dnnkit.core.dtypes import UINT8, DType
 from dnnkit.core.integers import ceil_div
@@ -32,7 +33,7 @@ class SaturatingTile(NamedTuple):
         for row, address in zip(sums, inputs):
             x = b.broadcast(b.load(I16, address), _words(b).lanes)
             for total, w in zip(row[wide:], panel):
-                total.set(b.dot_saturating(total.get(), x, w))
+                total.set(dot_saturating(b, total.get(), x, w))
 
     def finish(self, b: Builder, sums: Sequence[Variable]) -> list[Value]:
         wide, lanes = _wide_sums(sums), _words(b).lanes // 2
@@ -53,7 +54,7 @@ def exact_step(b: Builder, sums: Sums, inputs: Sequence[Value], weights: Value) 
         for row, address in zip(sums, inputs):
             x = b.broadcast(b.reinterpret(b.convert(b.load(I8.times(2), address), I16.times(2)), I32), pairs.lanes // 2)
             for total, w in zip(row, panel):
-                total.set(b.dot_words(total.get(), x, b.convert(w, _words(b), signed=True)))
+                total.set(dot_words(b, total.get(), x, b.convert(w, _words(b), signed=True)))
 
 
 def _words(b: Builder) -> Type:

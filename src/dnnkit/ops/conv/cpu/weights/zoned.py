@@ -5,6 +5,7 @@ The multipliers bound the speed, or in small zones the passes over the sums.
 """
 
 import functools
+import operator
 from dataclasses import dataclass
 
 from dnnkit.backends.cpu.kernel import KernelBuilder
@@ -32,7 +33,7 @@ class Zoned(tiled.Tiled):
                 Value.__and__, ((t - own.first).in_range(own.length) for t, own in zip(tap, inside))
             )
 
-        return b.select(functools.reduce(Value.__or__, map(is_inside, columns)), b.index(box.pixels), 0)
+        return b.select(functools.reduce(operator.or_, map(is_inside, columns)), b.index(box.pixels), 0)
 
     # Planning
 
