@@ -49,6 +49,10 @@ class Tiled:
     def outer_taps(self) -> int:
         return math.prod(self.layer.window[: 3 - self.merged])
 
+    @property
+    def _taps_in_a_sum(self) -> int:
+        return self.outer_taps
+
     @cached_property
     def turn_inputs(self) -> int:
         return self.blocking.turn_inputs
@@ -62,7 +66,7 @@ class Tiled:
     def segment(self) -> int:
         """As much of a run as keeps the weights within a quarter of the cache, and a chain of roundings short."""
         terms = self.layer.target.cache_bytes // 4 // self.blocking.input_bytes
-        most = (terms if self.layer.dtype.is_integer else min(terms, _LONGEST_CHAIN)) // self.outer_taps
+        most = (terms if self.layer.dtype.is_integer else min(terms, _LONGEST_CHAIN)) // self._taps_in_a_sum
         return round_up(even_share(self.run, most), self.blocking.turn_inputs)
 
     @cached_property
@@ -245,6 +249,11 @@ class Tiled:
     def packing(self, w: ArraySpec) -> Weights:
         return Packing.of(w, self.layer, self.blocking, self.segment)
 
+    @property
+    def large_box_bytes(self) -> int:
+        """Of its inputs, where the weights come from afar."""
+        return self.layer.target.cache_bytes // 2
+
     def _grid(self, problem: ConvProblem, threads: int) -> Grid:
         return grid_of(self, output_sizes(problem), output_cells(problem), threads)
 
@@ -282,7 +291,7 @@ def grid_of(kernel: Tiled, outputs: tuple[int, ...], cells: tuple[int, ...], thr
     """Small boxes share out evenly. But each reads all the weights, so if those come from afar it is large."""
     layer, blocking, staging, cache = kernel.layer, kernel.blocking, kernel.staging, kernel.layer.target.cache_bytes
     near = costs.stays_in_cache(layer, kernel.weight_bytes)
-    budget, tasks_a_thread = (cache // 5, 8) if near else (cache // 2, 3)
+    budget, tasks_a_thread = (cache // 5, 8) if near else (kernel.large_box_bytes, 3)
     boxes = ceil_div(tasks_a_thread * threads, blocking.blocks) if threads > 1 else 1
     few = 4 * blocking.rows
     most = min(MOST_PIXELS // (min(layer.phase_count, 4) if near else 1), max(ceil_div(math.prod(outputs), boxes), few))

@@ -27,6 +27,11 @@ from dnnkit.ops.conv.problem import ConvProblem
 @dataclass(frozen=True, kw_only=True)
 class Zoned(Tiled):
     padded: tuple[bool, ...]  # for each axis. The others have all their taps.
+    most_taps: int  # of any zone
+
+    @property
+    def _taps_in_a_sum(self) -> int:
+        return self.most_taps
 
     def _box(self, b: KernelBuilder, number: Value) -> Box:
         return numbered_box(b, number)
@@ -58,6 +63,11 @@ class Zoned(Tiled):
     def variant(self) -> str:
         return f"{super().variant} zoned"
 
+    @property
+    def large_box_bytes(self) -> int:
+        """Taps that lie far apart share no inputs, so those overflow the core's cache anyway."""
+        return 2 * self.layer.target.cache_bytes
+
     def _grids(self, problem: ConvProblem, zones: list[Zone], threads: int) -> list[Grid]:
         """Each zone is cut for its share of the threads."""
         products = max(sum(zone.pixels * zone.taps for zone in zones), 1)
@@ -82,4 +92,4 @@ def kernels(problem: ConvProblem, layer: Layer, *, patches: bool) -> Iterator[Zo
     padded = tuple(axis.before > 0 or axis.after > 0 for axis in problem.volume)
     for blocking in blockings(layer, transformed=False):
         unfolded = unfolding(layer._replace(padding_mode=None), blocking, patches=patches)
-        yield Zoned(layer, blocking, unfolded, padded=padded)
+        yield Zoned(layer, blocking, unfolded, padded=padded, most_taps=max(zones_of(problem)[0].taps, 1))
