@@ -18,6 +18,7 @@ from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer
 from dnnkit.ops.conv.problem import ConvProblem
 
 _SLAB_VECTORS = 4  # of channels, so that a strided walk over the pixels takes several cache lines from each
+_ROWS_AHEAD = 2  # by which the result is fetched. A part writes too little of each for the processor to follow.
 
 Channels = Iterator[tuple[Value, int]]  # the first and how many; a loop over it emits its body for each length
 
@@ -170,9 +171,11 @@ class Part(NamedTuple):
 
     def _copy(self, b: KernelBuilder, source: Value, target: Value, length: int, adds: Value) -> None:
         wide = self.layer.dtype.accumulator
+        ahead = _ROWS_AHEAD * self.layer.group_inputs * self.layer.taps * wide.size
         for adding in b.either(adds):
             for first, count in b.pieces(length, self.layer.lanes, unroll=4):
                 value, slot = floats.load(b, wide, source + first * wide.size, count), target + first * wide.size
+                b.prefetch(slot + ahead)
                 floats.store(b, wide, value + floats.load(b, wide, slot, count) if adding else value, slot, count)
 
 
