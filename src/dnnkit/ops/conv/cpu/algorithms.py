@@ -1,5 +1,7 @@
 """The CPU's algorithms in each direction. Their modules are imported on first use."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +11,7 @@ from dnnkit.dispatch.algorithm import Algorithm, Candidate, Problem
 
 LEAST_FOR_STRASSEN = 128  # channels on each side. With fewer, its additions cost more than the product that they save.
 MOST_FOR_NARROW = 8  # likewise. With more, its shuffles cost more than the empty lanes that they save.
+FEW_CHANNELS = 16  # Fewer leave lanes of the widest vector empty.
 
 _FOLDER = "dnnkit.ops.conv.cpu"
 
@@ -66,17 +69,26 @@ def _suits_winograd(problem: Any) -> bool:
     return max(_window(problem)) > 2 or min(_channels(problem)) >= LEAST_FOR_STRASSEN
 
 
-def _algorithms(kind: type[Algorithm], folder: str) -> tuple[Algorithm, ...]:
+def _suits_overlap_add(problem: Any) -> bool:
+    """A data gradient of few channels, or one whose dy is so small that the windows over it are mostly padding."""
+    forward = problem.forward
+    shrinks = 2 * math.prod(axis.output * axis.stride for axis in forward.axes) <= math.prod(forward.x.shape[2:])
+    return forward.taps > 1 and (forward.group_inputs < FEW_CHANNELS <= forward.group_outputs or shrinks)
+
+
+def _algorithms(
+    kind: type[Algorithm], folder: str, suits_gemm: Callable[[Any], bool] = lambda problem: False
+) -> tuple[Algorithm, ...]:
     return (
         kind("direct", "cpu", f"{folder}.direct"),
         kind("implicit_gemm", "cpu", f"{folder}.implicit_gemm"),
-        kind("gemm", "cpu", f"{folder}.gemm", may_win=lambda problem: False),
+        kind("gemm", "cpu", f"{folder}.gemm", may_win=suits_gemm),
         kind("winograd", "cpu", f"{folder}.winograd", transforms=True, may_win=_suits_winograd),
         kind("fft", "cpu", f"{folder}.fft", transforms=True, may_win=lambda problem: max(_window(problem)) > 3),
     )
 
 
 FORWARD = _algorithms(_Forward, _FOLDER)
-DATA_GRADIENT = _algorithms(_Mirrored, _FOLDER)
+DATA_GRADIENT = _algorithms(_Mirrored, _FOLDER, _suits_overlap_add)
 WEIGHT_GRADIENT = _algorithms(Algorithm, f"{_FOLDER}.weights")
 BIAS_GRADIENT = (Algorithm("direct", "cpu", f"{_FOLDER}.bias_gradient"),)

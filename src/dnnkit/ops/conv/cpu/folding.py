@@ -5,98 +5,65 @@ cell of the padding is added to the cell that it repeats, and the rest is copied
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.kernel import KernelBuilder
-from dnnkit.backends.cpu.launch import CLOCK, Launch, Work, threads_within
-from dnnkit.backends.cpu.memory import borrow, give_back
+from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.values import Value
 from dnnkit.core.integers import ceil_div
 from dnnkit.core.settings import Settings
 from dnnkit.core.spec import ArraySpec, channels_last_order
-from dnnkit.dispatch.algorithm import Candidate, Kernel
+from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.cpu.boxes import Box, Grid
 from dnnkit.ops.conv.cpu.destination import Destination, destination_scratch
-from dnnkit.ops.conv.cpu.layer import ARRAYS, AXES, DIMENSIONS, Layer, Tensor, layer_arguments
-from dnnkit.ops.conv.gradient_problems import DataGradientProblem, plain_epilogue
+from dnnkit.ops.conv.cpu.layer import AXES, DIMENSIONS, Layer, Tensor, layer_arguments
+from dnnkit.ops.conv.cpu.relay import Relay
+from dnnkit.ops.conv.gradient_problems import DataGradientProblem
+from dnnkit.ops.conv.problem import ConvProblem
 
-_ROOM = 8 << 20  # for the padded images of one round, unless one alone is larger
 _VECTORS = 4  # of channels in a task
 
 
-class Folding(NamedTuple):
-    problem: DataGradientProblem  # of one round
-    padded: DataGradientProblem
-    rounds: int
+def candidates(
+    problem: DataGradientProblem,
+    settings: Settings,
+    zero_padded: Callable[[DataGradientProblem, Settings], list[Candidate]],
+) -> list[Candidate]:
+    """`zero_padded` gives those for the padded image."""
+    relay = Relay.of(problem, settings, _padded)
+    work, cycles = _work(relay.second), relay.nbytes / 8
+    return [relay.joined(each, work, cycles, settings) for each in zero_padded(relay.first, relay.left_by(settings))]
 
-    @classmethod
-    def of(cls, problem: DataGradientProblem, settings: Settings) -> Self:
-        forward, dy, out = problem.forward, problem.dy, problem.out
-        sizes = [max(axis.before, 0) + axis.size + max(axis.after, 0) for axis in forward.axes]
-        room = _ROOM if settings.workspace_limit is None else min(_ROOM, settings.workspace_limit // 2)
-        most = min(room // (forward.in_channels * math.prod(sizes) * out.dtype.accumulator.size), forward.batch)
-        images = next((count for count in range(most, 1, -1) if forward.batch % count == 0), 1)
 
-        shape = (images, forward.in_channels, *sizes)
-        forward = replace(
-            forward, x=replace(out, shape=(images, *out.shape[1:])), out=replace(dy, shape=(images, *dy.shape[1:]))
-        )
-        padded = replace(
-            forward,
-            x=ArraySpec.dense(shape, channels_last_order(len(shape)), out.dtype.accumulator),
-            axes=tuple(
-                replace(axis, size=size, before=min(axis.before, 0), after=min(axis.after, 0))
-                for axis, size in zip(forward.axes, sizes)
-            ),
-            padding_mode="zeros",
-        )
-        inner = DataGradientProblem(forward=padded, epilogue=plain_epilogue(out.dtype))
-        return cls(replace(problem, forward=forward), inner, out.shape[0] // images)
+def _padded(forward: ConvProblem) -> ConvProblem:
+    sizes = [max(axis.before, 0) + axis.size + max(axis.after, 0) for axis in forward.axes]
+    shape = (*forward.x.shape[:2], *sizes)
+    return replace(
+        forward,
+        x=ArraySpec.dense(shape, channels_last_order(len(shape)), forward.dtype.accumulator),
+        axes=tuple(
+            replace(axis, size=size, before=min(axis.before, 0), after=min(axis.after, 0))
+            for axis, size in zip(forward.axes, sizes)
+        ),
+        padding_mode="zeros",
+    )
 
-    @property
-    def nbytes(self) -> int:
-        return self.padded.out.nbytes
 
-    def after(self, candidate: Candidate, settings: Settings) -> Candidate:
-        """Of one for the padded problem."""
-        work, cycles = self._work(), self.nbytes / 8
-        dy_stride, out_stride = (spec.strides[0] * spec.shape[0] for spec in (self.problem.dy, self.problem.out))
-
-        def build() -> Kernel:
-            inner: Kernel = candidate.build()
-            threads = threads_within(settings, cycles, self.nbytes, work.scratch_bytes)
-            fold = Launch(work, len(ARRAYS), threads, settings)
-
-            def run(arrays: Sequence[Any], at: list[int]) -> None:
-                padded = borrow(self.nbytes)
-                for index in range(self.rounds):
-                    inner.run(arrays, [at[0] + index * dy_stride, at[1], 0, 0, padded.address])
-                    scratch = borrow(fold.scratch_bytes)
-                    fold.run(scratch.address, padded.address, 0, 0, 0, at[-1] + index * out_stride)
-                    give_back(scratch)
-                give_back(padded)
-
-            return Kernel(run, self.nbytes + max(inner.workspace_bytes, fold.scratch_bytes))
-
-        least = self.nbytes + max(candidate.workspace_bytes, work.scratch_bytes)
-        return Candidate(candidate.variant, self.rounds * (candidate.seconds + cycles / CLOCK), least, build)
-
-    def _work(self) -> Work:
-        """To both stages the padded gradient is x."""
-        forward = replace(self.problem.forward, x=self.padded.out, out=self.problem.out, epilogue=self.problem.epilogue)
-        layer, arguments = Layer.of(forward), layer_arguments(forward)
-        blocks = ceil_div(forward.in_channels, _VECTORS * layer.lanes)
-        grid = Grid.cut((forward.batch, *(axis.size for axis in forward.volume)), lambda box: math.prod(box) <= 256)
-        arguments |= grid.arguments() | {f"outputs.{name}": size for name, size in zip(DIMENSIONS, grid.outputs)}
-        for name, axis in zip(AXES, forward.volume):
-            arguments |= {f"margin.{name}": max(axis.before, 0), f"beyond.{name}": max(axis.after, 0)}
-        scratch = destination_scratch(layer, grid.pixels, _VECTORS * layer.lanes)
-        fold = Work(_Fold(layer), forward.batch * blocks, {}, {})
-        return Work(_CopyOut(layer), grid.boxes * blocks, arguments, scratch, before=fold)
+def _work(forward: ConvProblem) -> Work:
+    """To both stages the padded gradient is x."""
+    layer, arguments = Layer.of(forward), layer_arguments(forward)
+    blocks = ceil_div(forward.in_channels, _VECTORS * layer.lanes)
+    grid = Grid.cut((forward.batch, *(axis.size for axis in forward.volume)), lambda box: math.prod(box) <= 256)
+    arguments |= grid.arguments() | {f"outputs.{name}": size for name, size in zip(DIMENSIONS, grid.outputs)}
+    for name, axis in zip(AXES, forward.volume):
+        arguments |= {f"margin.{name}": max(axis.before, 0), f"beyond.{name}": max(axis.after, 0)}
+    scratch = destination_scratch(layer, grid.pixels, _VECTORS * layer.lanes)
+    fold = Work(_Fold(layer), forward.batch * blocks, {}, {})
+    return Work(_CopyOut(layer), grid.boxes * blocks, arguments, scratch, before=fold)
 
 
 def _image(b: KernelBuilder, layer: Layer) -> Tensor:
