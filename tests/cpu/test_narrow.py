@@ -8,7 +8,7 @@ import pytest
 import dnnkit as dk
 from tests.conv_cases import BASE, check, on_cpu
 from tests.conv_gradient_cases import check_data
-from tests.cpu.variants import check_variants, each_isa
+from tests.cpu.variants import check_variants, each_isa, ending_in
 
 COLOURS = BASE.but(x=(2, 3, 5, 7), w=(3, 3, 1, 1), padding=0)
 CASES = {
@@ -18,10 +18,7 @@ CASES = {
     "narrowing": COLOURS.but(x=(2, 8, 3, 5, 7), w=(1, 8, 1, 1, 1), dtype="float64", packed=True),
     "whole_epilogue": COLOURS.but(w=(2, 3, 1, 1), residual="out", activation="gelu", blend=(2.0, 0.5), dtype="float16"),
 }
-
-
-def narrow_only(names):
-    return [name for name in names if name[1] == "narrow"]
+narrow_only = ending_in("narrow")
 
 
 @pytest.mark.parametrize("at_end", [True, False])

@@ -8,7 +8,7 @@ import pytest
 import dnnkit as dk
 from tests.conv_cases import BASE, check, on_cpu
 from tests.conv_gradient_cases import check_data
-from tests.cpu.variants import check_variants
+from tests.cpu.variants import check_variants, ending_in
 
 PLANAR = BASE.but(x=(2, 19, 5, 7), w=(23, 19, 1, 1), padding=0, layout="contiguous")
 CASES = {
@@ -21,10 +21,7 @@ CASES = {
     "one_output": PLANAR.but(w=(1, 19, 1, 1)),
     "from_channels_last": PLANAR.but(layout="channels_last", out_layout="contiguous", dtype="float64"),
 }
-
-
-def planar_only(names):
-    return [name for name in names if name[1].endswith("planar")]
+planar_only = ending_in("planar")
 
 
 @pytest.mark.parametrize("at_end", [True, False])

@@ -10,7 +10,7 @@ import dnnkit as dk
 from dnnkit.core.geometry import Axis
 from tests.conv_cases import BASE, check, on_cpu
 from tests.conv_gradient_cases import check_data, check_weights
-from tests.cpu.variants import check_variants, one_of_each_kind, results_of_variants
+from tests.cpu.variants import check_variants, ending_in, results_of_variants
 
 DILATED = BASE.but(x=(2, 19, 17, 14), w=(23, 19, 3, 3), dilation=(6, 9), padding=(6, 9))
 CASES = {
@@ -24,10 +24,7 @@ CASES = {
     "contiguous": DILATED.but(layout="contiguous", residual="contiguous"),
     "depthwise": DILATED.but(w=(19, 1, 3, 3)),
 }
-
-
-def zoned_only(names):
-    return one_of_each_kind([name for name in names if name[1].endswith("zoned")])
+zoned_only = ending_in("zoned")
 
 
 def test_the_outputs_whose_tap_is_inside():

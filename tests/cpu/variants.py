@@ -45,6 +45,11 @@ def one_of_each_kind(names):
     return list(kinds.values())
 
 
+def ending_in(word):
+    """What picks the variants of one kernel."""
+    return lambda names: one_of_each_kind([name for name in names if name[1].endswith(word)])
+
+
 def without_transforms(names):
     return [name for name in names if name[0] not in ("winograd", "fft")]
 

@@ -51,6 +51,8 @@ class Pixels(NamedTuple):
 
 
 def copy_pixels(b: Builder, source: Pixels, target: Pixels, pixels: Index, channels: int) -> None:
+    if channels == 1 and all(each.pixel_stride == each.dtype.size for each in (source, target)):
+        source, target = (each._replace(channel_stride=each.dtype.size) for each in (source, target))
     lanes = _lanes(b, source, target)
     if channels % lanes and all(
         s.is_interleaved and s.pixel_stride == channels * s.dtype.size for s in (source, target)

@@ -35,6 +35,8 @@ class _Forward(Algorithm):
                 modules.append(f"{_FOLDER}.planar")
             elif max(_channels(problem)) <= MOST_FOR_NARROW:
                 modules.append(f"{_FOLDER}.narrow")
+        if self.name == "direct" and has_few_planes(problem):
+            modules.append(f"{_FOLDER}.rows")
         return [Algorithm(self.name, self.device, module) for module in modules]
 
 
@@ -63,6 +65,12 @@ def _channels(problem: Any) -> tuple[int, ...]:
 def _is_planar(problem: Any) -> bool:
     """A result of one channel has every layout, so there x decides."""
     return not (problem.out if problem.out_channels > 1 else problem.x).is_unit_stride(1)
+
+
+def has_few_planes(problem: Any) -> bool:
+    """Whether a group has few inputs or outputs, and each image is planar or has hardly any channels to part."""
+    are_planar = all(spec.shape[1] <= 4 or not spec.is_unit_stride(1) for spec in (problem.x, problem.out))
+    return are_planar and min(problem.group_inputs, problem.group_outputs) < FEW_CHANNELS
 
 
 def _suits_winograd(problem: Any) -> bool:

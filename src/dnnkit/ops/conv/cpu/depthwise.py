@@ -169,12 +169,11 @@ class Depthwise(NamedTuple):
         return Packing.of(w, layer, blocking, 1)
 
     def cycles(self, problem: ConvProblem) -> float:
-        loads = math.prod(map(len, self.cells)) / math.prod(self.shape)
-        return (
-            problem.pixels
-            * ceil_div(self.layer.groups, self.layer.lanes)
-            * (self.layer.taps / 2 + loads + self.layer.phase_count - 1)
-        )
+        layer, loads = self.layer, math.prod(map(len, self.cells)) / math.prod(self.shape)
+        if layer.groups < layer.lanes:  # A part of a vector takes a load for each bit of its length.
+            loads *= layer.groups.bit_count()
+        vectors = problem.pixels * ceil_div(layer.groups, layer.lanes)
+        return vectors * (layer.taps / 2 + loads + layer.phase_count - 1)
 
     def work(self, problem: ConvProblem, threads: int) -> Work:
         """Boxes are cut in whole tiles."""

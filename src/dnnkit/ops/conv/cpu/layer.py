@@ -137,6 +137,10 @@ class Layer(NamedTuple):
         stored = Pixels(b.array(ARRAYS.index("bias")), self.bias.dtype, 0, stride).read(b, 0, channel, count)
         return floats.widen(b, self.bias.dtype, b.resize(stored, self.lanes))
 
+    def load_bias_of(self, b: KernelBuilder, channel: Index) -> Value:
+        """That one channel's, in every lane."""
+        return b.shuffle(self.load_bias(b, channel, 1), [0] * self.lanes)
+
     def cell(self, b: KernelBuilder, axis: int, output: Index) -> Value:
         """Where the first tap of that output falls: outside the image, if in the padding."""
         before = b.argument(f"before.{AXES[axis]}") if self.input == "x" else b.index(0)

@@ -14,7 +14,7 @@ from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import CLOCK, Work
 from dnnkit.backends.cpu.runs import Run, Span, lane_numbers, spans
-from dnnkit.backends.cpu.values import I32, I64, Value
+from dnnkit.backends.cpu.values import I32, I64, Index, Value
 from dnnkit.core.geometry import Axis
 from dnnkit.core.integers import ceil_div
 from dnnkit.core.overlap import overlaps_itself
@@ -45,7 +45,7 @@ class _Adding(NamedTuple):
         table, parameters = b.stack(8 * _MOST_TERMS), layer.epilogue.activation_parameters(b, type)
         with b.tasks() as task:
             sizes = [b.argument(f"size.{name}") for name in AXES]
-            counts = [0, *sizes[:2], b.argument("pieces"), ceil_div(channels, _CHANNELS)]
+            counts: list[Index] = [0, *sizes[:2], b.argument("pieces"), ceil_div(channels, _CHANNELS)]
             image, plane, row, piece, block = unravel(task, counts)
             rows, first = self._list_rows(b, table, plane, row), piece * _COLUMNS
             with b.loop(b.at_most(channels - block * _CHANNELS, _CHANNELS)) as within:
@@ -53,7 +53,7 @@ class _Adding(NamedTuple):
                 windows = layer.tensor(b, "x").moved([image]).start + self._channel_offset(channel)
                 out = layer.tensor(b, "out").run([image, plane, row, first])
                 line = Run(out.at(0, channel), out.dtype, out.pixel_stride)
-                bias = b.shuffle(layer.load_bias(b, channel, 1), [0] * layer.lanes)
+                bias = layer.load_bias_of(b, channel)
                 for span in spans(b, b.at_most(sizes[2] - first, _COLUMNS), layer.lanes):
                     total = self._sum(b, windows, table, rows, first + span.first)
                     layer.epilogue.write_span(b, total + bias, parameters, line, None, span)

@@ -36,6 +36,7 @@ from dnnkit.ops.conv.problem import ConvProblem
 
 _MOST_VECTORS = 30  # of pixels in a stretch
 _MOST_OUTPUTS = 64  # in a block
+_CYCLES_A_VECTOR = 5  # of an image, in such runs as a register tile takes
 
 
 class Stretch(NamedTuple):
@@ -297,7 +298,7 @@ class Planar(NamedTuple):
         """The epilogue for sums of one channel, whose spans count from that pixel."""
         layer, out = self.layer, self._plane(b, "out", stretch, channel, pixel)
         parameters = layer.epilogue.activation_parameters(b, floats.sum_type(b, layer.dtype))
-        bias = b.shuffle(layer.load_bias(b, channel, 1), [0] * layer.lanes)
+        bias = layer.load_bias_of(b, channel)
         residual = layer.residual and self._plane(b, "residual", stretch, channel, pixel)
         return lambda span, total: layer.epilogue.write_span(b, total + bias, parameters, out, residual, span)
 
@@ -337,7 +338,10 @@ class Planar(NamedTuple):
         multiplying = outputs * layer.group_inputs * (max(vectors, reach) - saved) / 2
         copying = layer.group_inputs * (5 * outputs / layer.lanes + vectors * (3 if self.x_in_order else layer.lanes))
         finishing = outputs * (vectors * ceil_div(layer.group_inputs, self.segment) / 2 + 2)
-        return problem.batch * ceil_div(_pixels(problem), layer.lanes) / vectors * (multiplying + copying + finishing)
+        # With few channels on one side no multiplying hides the memory, which comes in a short run of each plane.
+        waiting = _CYCLES_A_VECTOR * vectors * (layer.group_inputs + layer.group_outputs)
+        stretch = max(multiplying + copying + finishing, waiting)
+        return problem.batch * ceil_div(_pixels(problem), layer.lanes) / vectors * stretch
 
 
 def _pixels(problem: ConvProblem) -> int:

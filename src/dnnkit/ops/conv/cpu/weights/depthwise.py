@@ -141,7 +141,7 @@ class Depthwise(NamedTuple):
         return math.prod(ceil_div(*pair) for pair in zip(output_sizes(problem), (1, 1, *self.shape)))
 
     def splits(self, problem: ConvProblem) -> int:
-        return splits_of(self.part, ceil_div(self._tiles(problem), _TILES), problem.pixels // 768)
+        return splits_of(self.part.parts, ceil_div(self._tiles(problem), _TILES), problem.pixels // 768)
 
     def work(self, problem: ConvProblem, splits: int, threads: int) -> Work:
         part, layer, tiles = with_tasks_for(threads, splits, self.part), self.layer, self._tiles(problem)

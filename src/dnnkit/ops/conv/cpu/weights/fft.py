@@ -117,7 +117,7 @@ class Fourier(NamedTuple):
 
     def splits(self, problem: ConvProblem) -> int:
         tiles = self.tiling.grid.boxes
-        return splits_of(self.part, ceil_div(tiles, self.batch), tiles // (2 * self.part.outputs + 2))
+        return splits_of(self.part.parts, ceil_div(tiles, self.batch), tiles // (2 * self.part.outputs + 2))
 
     def work(self, problem: ConvProblem, splits: int, threads: int) -> Work:
         part, tiling, spectrum = self.part, self.tiling, self.tiling.spectrum_bytes(self.part.layer)

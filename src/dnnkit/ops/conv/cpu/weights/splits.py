@@ -25,8 +25,8 @@ def stretches(b: KernelBuilder, split: Value, first: Value, boxes: Value) -> Ite
         yield Stretch(start + done, b.at_most(end - start - done, _LONGEST_STRETCH), first + done > 0)
 
 
-def splits_of(part: Part, boxes: int, affordable: int) -> int:
-    return min(ceil_div(_TASKS, part.parts), boxes, affordable)
+def splits_of(parts: int, boxes: int, affordable: int) -> int:
+    return min(ceil_div(_TASKS, parts), boxes, affordable)
 
 
 def with_tasks_for(threads: int, splits: int, part: Part) -> Part:

@@ -153,7 +153,7 @@ class Tiled:
         return grid_of(self, output_sizes(problem))
 
     def splits(self, problem: ConvProblem) -> int:
-        return splits_of(self.part, self._grid(problem).boxes, problem.pixels // 768)
+        return splits_of(self.part.parts, self._grid(problem).boxes, problem.pixels // 768)
 
     def work(self, problem: ConvProblem, splits: int, threads: int) -> Work:
         return self.for_threads(threads, splits).work_on(problem, self._grid(problem), splits)

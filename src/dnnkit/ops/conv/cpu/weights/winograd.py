@@ -144,7 +144,7 @@ class Winograd(NamedTuple):
         return ceil_div(self.tile.tiles_in(output_sizes(problem)), most)
 
     def splits(self, problem: ConvProblem) -> int:
-        return splits_of(self.part, self._batches(problem), self.tile.tiles_in(output_sizes(problem)) // 256)
+        return splits_of(self.part.parts, self._batches(problem), self.tile.tiles_in(output_sizes(problem)) // 256)
 
     def work(self, problem: ConvProblem, splits: int, threads: int) -> Work:
         kernel = self._replace(part=with_tasks_for(threads, splits, self.part))

@@ -45,7 +45,7 @@ class Zoned(tiled.Tiled):
         return [tiled.grid_of(self, zone.size) for zone in zones_of(problem)]
 
     def splits(self, problem: ConvProblem) -> int:
-        return splits_of(self.part, sum(grid.boxes for grid in self._grids(problem)), problem.pixels // 768)
+        return splits_of(self.part.parts, sum(grid.boxes for grid in self._grids(problem)), problem.pixels // 768)
 
     def work(self, problem: ConvProblem, splits: int, threads: int) -> Work:
         grids, kernel = self._grids(problem), self.for_threads(threads, splits)
