@@ -5,13 +5,15 @@ BIN = $(VENV)/bin
 # pip is told to compile nothing, so Python must keep the bytecode of what the tests import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint reference installs soak sanitize bench
+.PHONY: run test pytest lint reference installs soak sanitize bench
 
 run: $(VENV)/installed
 	$(BIN)/dnnkit profile resnet50
 
+test: lint pytest
+
 # Each core has a worker already, so the references' own threads would only compete.
-test: lint $(VENV)/emulator/python
+pytest: $(VENV)/installed-for-tests $(VENV)/emulator/python
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 EMULATOR=$(VENV)/emulator $(BIN)/pytest -n auto --dist worksteal
 
 lint: $(VENV)/installed-for-tests

@@ -27,6 +27,7 @@ GRADIENT_CASES = {name: case for name, case in CASES.items() if name not in FORW
     "depthwise_3d_strided": DEPTHWISE.but(x=(1, 16, 5, 6, 7), w=(16, 1, 3, 3, 3), stride=2),
     "three_taps_in_one_dimension": BASE.but(x=(2, 32, 50), w=(48, 32, 3)),
 }
+_LATEST = {}  # a reference, which serves one variant after another
 
 
 def call(function, *arguments, **options):
@@ -50,9 +51,12 @@ class Operands:
         """Run into a NaN-filled output of that shape, and compare with the reference in float64."""
         case, options = self.case, options | {"blend": self.case.options.get("blend")}
         old = self.draw(shape) if (options["blend"] or (1, 0))[1] else np.full(shape, np.nan, self.dtype.numpy)
-        want = old.astype(np.float64)
-        wide = [a.astype(np.float64) for a in arrays]
-        function(*wide, *shapes, out=want, **options | {"algorithm": "reference"})
+        if (key := repr((case, function, options))) not in _LATEST:
+            want, wide = old.astype(np.float64), [a.astype(np.float64) for a in arrays]
+            function(*wide, *shapes, out=want, **options | {"algorithm": "reference"})
+            _LATEST.clear()
+            _LATEST[key] = want
+        want = _LATEST[key]
 
         out, storage = place(old, case.out_layout or case.layout)
         placed = [place(a, case.layout)[0] for a in arrays]

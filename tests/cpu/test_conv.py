@@ -16,6 +16,7 @@ from tests.cpu.variants import (
     check_variants,
     one_of_each_kind,
     results_of_variants,
+    share_of,
     without_transforms,
 )
 
@@ -41,7 +42,7 @@ LARGE = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_named_cases(name):
-    check_variants(CASES[name], one_of_each_kind)
+    check_variants(CASES[name], share_of(name, 2, cheapest_of_each_algorithm))
 
 
 @pytest.mark.parametrize("name", ["partial_tiles", "one_output_past_a_block", "odd_channels_bfloat16", "one_pixel"])

@@ -1,11 +1,10 @@
 """Every CPU algorithm for the gradients against the reference, with all memory against guard pages."""
 
 import functools
-import zlib
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import dnnkit as dk
@@ -17,6 +16,7 @@ from tests.cpu.variants import (
     check_variants,
     one_of_each_kind,
     results_of_variants,
+    share_of,
     without_transforms,
 )
 
@@ -50,18 +50,11 @@ def with_workspace(names):
     return [name for name in one_of_each_kind(names) if name[1] not in ("unpacked", "unbuffered")]
 
 
-def some(name):
-    """Each kernel takes a tenth of a second to compile, so a case takes the cheapest and its own share of the rest."""
-    if settings.default.max_examples > 1000:
-        return one_of_each_kind
-    return lambda names: [names[0], *one_of_each_kind(names[1:])[zlib.crc32(name.encode()) % 3 :: 3]]
-
-
 @each_direction
 @pytest.mark.parametrize("name", GRADIENT_CASES)
 def test_named_cases(name, check):
     case = GRADIENT_CASES[name]
-    check_variants(case, some(name), check)
+    check_variants(case, share_of(name, 4, lambda names: names[:1]), check)
     check_variants(case, lambda names: names[:1], check, place=functools.partial(on_cpu, at_end=False))
 
 

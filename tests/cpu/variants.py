@@ -1,6 +1,7 @@
 """Running every tile variant of a call, and not only the one that the cost model picks."""
 
 import functools
+import zlib
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from dnnkit.core.arrays import addresses
 from dnnkit.core.dtypes import UINT8
 from dnnkit.dispatch.plan import bind
 from tests.conv_cases import check
+from tests.effort import THOROUGH
 
 ISAS = [target.name for target in targets.available() if not target.byte_dot]
 INTEGER_ISAS = [target.name for target in targets.available() if target.serves(UINT8)]
@@ -43,6 +45,17 @@ def one_of_each_kind(names):
         for name in reversed(names)
     }
     return list(kinds.values())
+
+
+def share_of(case_name, parts, always):
+    """Compiling is slow, so a case takes those of `always` and its own share of the rest."""
+
+    def pick(names):
+        first = always(names)
+        rest = [name for name in one_of_each_kind(names) if name not in first]
+        return first + (rest if THOROUGH else rest[zlib.crc32(case_name.encode()) % parts :: parts])
+
+    return pick
 
 
 def ending_in(word):
