@@ -27,6 +27,8 @@ convolution() {
             run dnnkit profile resnet50 --batch-size $batch --against torch,onnxruntime --threads "$threads"
         done
     done
+    python benchmarks/uncommon.py >"$out/uncommon.txt"
+    run dnnkit replay "$out/uncommon.txt" --against all --threads 1
     if [[ ${DNNKIT_WORKLOADS:-} ]]; then
         python benchmarks/sample.py "$DNNKIT_WORKLOADS"/{benchdnn/conv/shapes_*,miopen/*/*.txt} |
             grep -v -e --dtype -e 192,192,192 >"$out/sample.txt" # Racing that volume needs over 23 GB.
