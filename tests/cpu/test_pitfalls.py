@@ -146,7 +146,7 @@ def test_changing_shapes_share_a_few_kernels_and_a_bounded_cache(monkeypatch):
         plan = dk.plan(dk.conv, x := storage[: batch * 128 * width].reshape(batch, 8, 16, width), w)
         variants.add((plan.algorithm, plan.variant))
         assert abs(plan(x, w)[-1, -1, -1, -1] - 72) < 1e-3
-    assert len(variants) <= 3
+    assert len(variants) <= 4  # two direct kernels and two sizes of Winograd's tile
     assert len(loaded) <= 2 * len(variants) + 1  # each has a kernel that packs, and all share the scheduler
     assert len(CONV.runners) <= MOST_PLANS
 

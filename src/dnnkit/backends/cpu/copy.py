@@ -1,6 +1,6 @@
 """Copying a run of pixels between any two layouts, converting their type on the way.
 
-Channels that lie side by side move as vectors. Planar pixels move in blocks of four, transposed in registers.
+Channels that lie side by side move as vectors. Planar pixels are transposed in registers, in squares of four.
 Anything else is gathered or scattered lane by lane.
 """
 
@@ -10,9 +10,11 @@ from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Builder
 from dnnkit.backends.cpu.lanes import squares_transposed
 from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.core.arrays import CACHE_LINE
 from dnnkit.core.dtypes import DType
 
 _BLOCK = 4
+_PLANES = 16  # that are written by turns
 
 
 class Pixels(NamedTuple):
@@ -59,8 +61,9 @@ def copy_pixels(b: Builder, source: Pixels, target: Pixels, pixels: Index, chann
     ):
         _copy_flat(b, source, target, b.index(pixels * channels))
     elif (source.is_planar or target.is_planar) and pixels != 1:
-        for enough in b.either(b.index(pixels) >= _BLOCK):
-            (_copy_blocks if enough else _copy_singly)(b, source, target, b.index(pixels), channels)
+        fills_planes = source.is_interleaved and _is_one_way(source, target) and b.target.vector_bytes >= CACHE_LINE
+        for long in b.either(b.index(pixels) >= lanes) if fills_planes else (False,):
+            (_copy_to_planes if long else _copy_planar)(b, source, target, b.index(pixels), channels)
     else:
         _copy_singly(b, source, target, pixels, channels)
 
@@ -123,6 +126,29 @@ def _copy_flat(b: Builder, source: Pixels, target: Pixels, elements: Value) -> N
         count = lanes if enough else 1
         with b.loop(elements, count) as start:
             _move(b, source, target, 0, b.at_most(start, elements - count), count)
+
+
+def _copy_to_planes(b: Builder, source: Pixels, target: Pixels, pixels: Value, channels: int) -> None:
+    """In whole lines, since planes that lie a power of two apart evict each other's half-written lines.
+
+    They are too many for the processor to follow, so each is fetched ahead.
+    """
+    lanes = b.target.lanes(source.dtype)
+    for slab, width in b.pieces(channels, _PLANES):
+        with b.loop(pixels, lanes) as start:
+            first = b.at_most(start, pixels - lanes)
+            for within, count in b.pieces(width, _BLOCK):
+                cells = [b.resize(source.read(b, first + i, slab + within, count), _BLOCK) for i in range(lanes)]
+                rows = squares_transposed(b, [b.concatenate(cells[i::_BLOCK]) for i in range(_BLOCK)])
+                for c, row in enumerate(rows[:count]):
+                    place = target.at(first, slab + within + c)
+                    b.prefetch(place + 2 * CACHE_LINE, level=1)
+                    b.store(_convert(b, row, source, target), place)
+
+
+def _copy_planar(b: Builder, source: Pixels, target: Pixels, pixels: Value, channels: int) -> None:
+    for enough in b.either(pixels >= _BLOCK):
+        (_copy_blocks if enough else _copy_singly)(b, source, target, pixels, channels)
 
 
 def _copy_blocks(b: Builder, source: Pixels, target: Pixels, pixels: Value, channels: int) -> None:

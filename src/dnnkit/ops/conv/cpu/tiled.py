@@ -283,7 +283,7 @@ class Tiled:
         finishing = grid.pixels * blocking.blocks * (blocking.vectors + 1) * self.segments * layer.phase_count
         staging = costs.staging(self.staging, grid.box) * blocking.slabs if self.staging else 0
         multiplying, streaming = self.multiplying_cycles(grid.pixels), costs.streaming(layer, self.weight_bytes)
-        transposing = 0 if layer.out.interleaved else 5 * grid.pixels * blocking.blocks * blocking.vectors
+        transposing = 0 if layer.out.interleaved else 8 * grid.pixels * blocking.blocks * blocking.vectors
         return max(share_of_taps * multiplying + finishing, share_of_taps * streaming, transposing) + staging
 
 
