@@ -75,7 +75,7 @@ class Planar(NamedTuple):
     @property
     def turn(self) -> int:
         """The inputs in one turn of the innermost loop."""
-        return math.gcd(self.layer.group_inputs, 4 if self.vectors == 3 else 1)
+        return math.gcd(self.layer.group_inputs, 4)
 
     @property
     def segment(self) -> int:

@@ -196,10 +196,15 @@ def grid_of(kernel: Tiled, outputs: tuple[int, ...]) -> Grid:
     return Grid.cut(outputs, fits)
 
 
+def _sums_bytes(layer: Layer) -> int:
+    """With one tap the copies are as large as the sums, and 64-byte vectors outrun the shared cache."""
+    return layer.target.cache_bytes // 4 if layer.taps == 1 and layer.target.vector_bytes == 64 else _SUMS_BYTES
+
+
 def kernels(problem: ConvProblem, *, patches: bool) -> Iterator[Tiled]:
     """With `patches`, every axis is unfolded. Otherwise only those whose windows do not overlap."""
     layer = Layer.of(problem)
-    sums = _SUMS_BYTES // layer.dtype.accumulator.size
+    sums = _sums_bytes(layer) // layer.dtype.accumulator.size
     unfolded = tuple(patches or window.stride >= window.taps for window in layer.windows)
     yield Tiled(Part.largest(problem, sums, layer.taps), unfolded, flat=False)
     if layer.group_inputs % layer.lanes and layer.group_inputs < 4 * layer.lanes and layer.taps > 1:
