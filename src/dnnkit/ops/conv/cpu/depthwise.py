@@ -6,7 +6,8 @@ the channels before it moves on. A cell in the padding points at zeros. Memory b
 
 import itertools
 import math
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Module
@@ -15,6 +16,7 @@ from dnnkit.backends.cpu.gemm_tile import BroadcastTile
 from dnnkit.backends.cpu.kernel import KernelBuilder
 from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.values import Index, Value
+from dnnkit.core.forking import import_module
 from dnnkit.core.integers import ceil_div, even_share
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.conv.cpu import costs
@@ -28,8 +30,12 @@ from dnnkit.ops.conv.problem import ConvProblem
 MOST_TAPS = 49  # the window is unrolled
 MOST_PHASES = 16  # and so are they
 
+Addresses = dict[tuple[int, ...], Value]  # of each cell that a tile reads
+Places = dict[tuple[int, ...], Place]  # of each that it writes, in the order of the stores
 
-class Depthwise(NamedTuple):
+
+@dataclass(frozen=True)
+class Depthwise:
     layer: Layer
     shape: tuple[int, ...]  # the outputs of a tile along each axis
 
@@ -73,15 +79,28 @@ class Depthwise(NamedTuple):
         with b.tasks() as task:
             box, slab = Box.numbered(b, task // self.slabs), task % self.slabs
             destination = Destination.of(b, layer, box.with_all_phases(b, layer), slab * self.slab, self.slab)
-            images, depth, rows, columns = box.size
-            with (
-                b.loop(images) as image,
-                b.loop(depth) as plane,
-                b.loop(rows, self.shape[1]) as row,
-                b.loop(columns, self.shape[2]) as column,
-            ):
-                self._tile(b, box, destination, (image, plane, row, column), slab, zeros)
+            for corner in self._corners(b, box):
+                self._tile(b, box, destination, corner, slab, zeros)
         return b.module
+
+    def _corners(self, b: KernelBuilder, box: Box) -> Iterator[tuple[Value, ...]]:
+        images, depth, rows, columns = box.size
+        with (
+            b.loop(images) as image,
+            b.loop(depth) as plane,
+            b.loop(rows, self.shape[1]) as row,
+            b.loop(columns, self.shape[2]) as column,
+        ):
+            yield image, plane, row, column
+
+    def _places(self, b: KernelBuilder, destination: Destination, corner: tuple[Value, ...]) -> Places:
+        """An output beyond the box lands on the box's last one, which is stored after it."""
+        places = {}
+        for output in sorted(itertools.product(*map(range, self.written)), reverse=True):
+            axes = zip(corner[1:], self.layer.phases, output, destination.box.size[1:])
+            pixel = [b.at_most(first * phases.stride + step, size - 1) for first, phases, step, size in axes]
+            places[output] = destination.place([corner[0], *pixel])
+        return places
 
     def _tile(
         self, b: KernelBuilder, box: Box, destination: Destination, corner: tuple[Value, ...], slab: Value, zeros: Value
@@ -99,22 +118,12 @@ class Depthwise(NamedTuple):
         for cell in itertools.product(*self.cells):
             (plane, has_plane), (row, has_row), (column, has_column) = (each[c] for each, c in zip(sources, cell))
             addresses[cell] = b.select(has_plane & has_row & has_column, x.moved([0, plane, row, column]).start, zeros)
-
-        # An output beyond the box lands on the box's last one, which is stored after it.
-        outputs = sorted(itertools.product(*map(range, self.written)), reverse=True)
-        places = []
-        for output in outputs:
-            axes = zip(corner[1:], layer.phases, output, destination.box.size[1:])
-            pixel = [b.at_most(first * phases.stride + step, size - 1) for first, phases, step, size in axes]
-            places.append(destination.place([corner[0], *pixel]))
+        places = self._places(b, destination, corner)
 
         def vector(channel: Index, count: int) -> None:
             with b.when(b.argument("prefetch") > 0):
                 self._prefetch_next_tile(b, x, addresses, destination, places, channel)
-            sums = self._sums(b, addresses, destination.first_channel, channel, count)
-            destination.write(
-                b, [destination.cell(sums[o], place, channel, count) for o, place in zip(outputs, places)]
-            )
+            self._vector(b, addresses, destination, places, channel, count)
 
         channels, tail = b.at_most(layer.groups - slab * self.slab, self.slab), layer.groups % layer.lanes
         whole = channels // layer.lanes * layer.lanes
@@ -128,9 +137,9 @@ class Depthwise(NamedTuple):
         self,
         b: KernelBuilder,
         x: Tensor,
-        addresses: dict[tuple[int, ...], Value],
+        addresses: Addresses,
         destination: Destination,
-        places: list[Place],
+        places: Places,
         channel: Index,
     ) -> None:
         """Its outputs, and those of its inputs that no earlier tile has read. The processor misses so many streams."""
@@ -138,13 +147,20 @@ class Depthwise(NamedTuple):
         offset, out = channel * self.layer.dtype.size, destination.out
         for cell in itertools.product(*(cells[-step:] for cells, step in zip(self.cells, steps))):
             b.prefetch(addresses[cell] + (x.strides[3] * steps[2] + offset), level=1)
-        for place in places:
+        for place in places.values():
             b.prefetch(out.start + place.out + (out.strides[3] * self.written[2] + offset), level=1)
 
-    def _sums(
-        self, b: KernelBuilder, addresses: dict[tuple[int, ...], Value], first: Index, channel: Index, count: int
-    ) -> dict[tuple[int, ...], Value]:
-        layer, type = self.layer, floats.sum_type(b, self.layer.dtype)
+    def _vector(
+        self,
+        b: KernelBuilder,
+        addresses: Addresses,
+        destination: Destination,
+        places: Places,
+        channel: Index,
+        count: int,
+    ) -> None:
+        """A tile's results for `count` channels."""
+        layer, type, first = self.layer, floats.sum_type(b, self.layer.dtype), destination.first_channel
         weights = b.array(ARRAYS.index("w")) + (first + channel) * (layer.taps * layer.dtype.accumulator.size)
         sums = dict.fromkeys(itertools.product(*map(range, self.written)), layer.load_bias(b, first + channel, count))
         uses: dict[tuple[int, ...], list[tuple[tuple[int, ...], int]]] = {cell: [] for cell in addresses}
@@ -155,7 +171,7 @@ class Depthwise(NamedTuple):
             value = floats.load(b, layer.dtype, address + offset, count)
             for output, index in uses[cell]:
                 sums[output] = b.fma(value, b.load(type, weights + index * layer.target.vector_bytes), sums[output])
-        return sums
+        destination.write(b, [destination.cell(sums[o], place, channel, count) for o, place in places.items()])
 
     # Planning
 
@@ -175,18 +191,26 @@ class Depthwise(NamedTuple):
         vectors = problem.pixels * ceil_div(layer.groups, layer.lanes)
         return vectors * (layer.taps / 2 + loads + layer.phase_count - 1)
 
-    def work(self, problem: ConvProblem, threads: int) -> Work:
+    def _grid(self, problem: ConvProblem, threads: int) -> Grid:
         """Boxes are cut in whole tiles."""
         units, outputs = (1, *self.shape), output_sizes(problem)
         tiles = [ceil_div(size, unit) for size, unit in zip(outputs, units)]
-        most = min(64, ceil_div(math.prod(tiles) * self.slabs, 8 * threads))
-        grid = Grid(
-            outputs, tuple(n * unit for n, unit in zip(Grid.cut(tiles, lambda box: math.prod(box) <= most).box, units))
-        )
+        share = ceil_div(math.prod(tiles) * self.slabs, 8 * threads)
+
+        def box_of(counts: Sequence[int]) -> tuple[int, ...]:
+            return tuple(count * unit for count, unit in zip(counts, units))
+
+        return Grid(outputs, box_of(Grid.cut(tiles, lambda n: math.prod(n) <= share and self._fits(box_of(n))).box))
+
+    def _fits(self, box: tuple[int, ...]) -> bool:
+        return math.prod(box) <= 64 * math.prod(self.shape)
+
+    def work(self, problem: ConvProblem, threads: int) -> Work:
+        grid = self._grid(problem, threads)
         return Work(self, grid.boxes * self.slabs, grid.arguments() | {"prefetch": costs.exceeds_caches(problem)}, {})
 
 
-def _shape(layer: Layer) -> tuple[int, ...]:
+def tile_shape(layer: Layer) -> tuple[int, ...]:
     """The sums and a few rows of weights should fit the registers. Height pays only where rows share inputs."""
     sums, rows = layer.target.registers // 4, layer.windows[1]
     if layer.phase_count > 1:
@@ -202,5 +226,8 @@ def _shape(layer: Layer) -> tuple[int, ...]:
 def kernels(layer: Layer) -> list[Depthwise]:
     is_depthwise = layer.group_inputs == layer.group_outputs == 1 and layer.groups > 1
     fits = layer.taps <= MOST_TAPS and layer.phase_count <= MOST_PHASES
-    applies = is_depthwise and fits and layer.x.interleaved and not staged_arrays(layer)
-    return [Depthwise(layer, _shape(layer))] if applies else []
+    if not (is_depthwise and fits):
+        return []
+    if layer.x.interleaved and not staged_arrays(layer):
+        return [Depthwise(layer, tile_shape(layer))]
+    return [import_module("dnnkit.ops.conv.cpu.depthwise_staged").Staged.of(layer)]

@@ -74,6 +74,10 @@ class Staging(NamedTuple):
         steps, taps = self._steps_and_taps(box.size)
         return Inputs(Tensor(start, self.dtype, steps, self.dtype.size), taps)
 
+    def span(self, box: Box, start: Value) -> Tensor:
+        """Likewise, but it moves by cells. For axes that are not unfolded."""
+        return Tensor(start, self.dtype, tuple(self._strides(box.size)[:4]), self.dtype.size)
+
     def steps(self, size: Sequence[int]) -> tuple[int, ...]:
         """The bytes from the inputs of one pixel to those of the next, along each dimension."""
         return cast(tuple[int, ...], self._steps_and_taps(size)[0])

@@ -112,12 +112,7 @@ class Tiled:
         """Of each pixel's inputs. They are evenly spaced if every axis is unfolded, and otherwise come from a table."""
         if all(self.unfolded):
             return lambda pixel: pixel * inputs.pixels.strides[-1]
-        table = b.stack(8 * _MOST_PIXELS)
-        cursor = b.variable(table)
-        for place in b.nest(box.size):
-            b.store(b.index(inputs.pixels.offset(place)), cursor.get())
-            cursor.set(cursor.get() + 8)
-        return lambda pixel: b.load(I64, table + 8 * pixel)
+        return listed_offsets(b, box, inputs)
 
     def _inputs(self, b: KernelBuilder, box: Box, number: Value, slab: Value) -> Inputs:
         with b.when_changed("staged", number * self.slabs + slab):
@@ -148,6 +143,14 @@ class Tiled:
     @property
     def variant(self) -> str:
         return self.part.name + " flat" * self.flat
+
+    @property
+    def reads_x_once(self) -> bool:
+        """Whether one register tile takes all that a vector of x is needed for, and x holds such vectors."""
+        layer = self.layer
+        whole = layer.x.interleaved and layer.dtype == layer.dtype.accumulator and layer.group_inputs % layer.lanes == 0
+        pointwise = layer.taps == layer.groups == 1 and layer.padding_mode is None
+        return whole and pointwise and layer.group_outputs <= layer.target.registers // 4 and self.part.parts == 1
 
     def _grid(self, problem: ConvProblem) -> Grid:
         return grid_of(self, output_sizes(problem))
@@ -182,6 +185,15 @@ class Tiled:
 
     def _box_cycles(self, grid: Grid, share_of_taps: float = 1) -> float:
         return self._copy_cycles(grid) + share_of_taps * grid.pixels * self.products.cycles + self.products.nbytes / 64
+
+
+def listed_offsets(b: KernelBuilder, box: Box, inputs: Inputs) -> Callable[[Value], Index]:
+    table = b.stack(8 * _MOST_PIXELS)
+    cursor = b.variable(table)
+    for place in b.nest(box.size):
+        b.store(b.index(inputs.pixels.offset(place)), cursor.get())
+        cursor.set(cursor.get() + 8)
+    return lambda pixel: b.load(I64, table + 8 * pixel)
 
 
 @functools.lru_cache(maxsize=32)
@@ -219,5 +231,7 @@ def every_kind(problem: ConvProblem, *, patches: bool) -> Iterator[Tiled]:
         yield kernel
         if kernel.layer.target.bfloat16_dot and problem.batch > 1:
             yield import_module("dnnkit.ops.conv.cpu.weights.paired").Paired(*form)
+        if not patches and kernel.reads_x_once:
+            yield import_module("dnnkit.ops.conv.cpu.weights.in_place").InPlace(*form)
         if not kernel.flat and costs.wastes_much_on_padding(problem):
             yield import_module("dnnkit.ops.conv.cpu.weights.zoned").Zoned(*form)
