@@ -34,6 +34,12 @@ def test_random_problems(function, monkeypatch):
         assert run_drawn(Draw(seed, CPU), [function], ISAS).fault is None, f"--only {function.__name__} --first {seed}"
 
 
+def test_a_long_row_whose_total_cancels_is_no_fault():
+    row = dense((18211,), "float32")
+    call = Call(dk.softmax_backward, row, row, 0, out=row)
+    assert Trial(call, 927380).fault_of(call.offers()[0].candidate) is None
+
+
 def one_wrong_value(x, out):
     out[1, 2, 3] += 1
 

@@ -91,8 +91,6 @@ def drawn(call, name, spec, random):
     values = data.typical(dense, random) if spec.dtype.is_integer else data.normal(dense, random, max(terms, 1) ** -0.5)
     if name in call.primitive.positive:
         values[...] = 0.5 + np.abs(values)
-    if (call.function, name) == (dk.log_softmax_backward, "y"):  # or a long row's gradient would pass float16's range
-        values[...] = values - math.log(math.prod(spec.shape[axis] for axis in problem.axes))
     call.primitive.temper(problem, name, values, random)
     return values
 

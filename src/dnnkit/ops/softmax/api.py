@@ -72,6 +72,7 @@ def _backward(function: Callable[..., Any], *, log: bool) -> Primitive:
         parse=functools.partial(SoftmaxProblem.parse_backward, log=log),
         reference=reference.softmax_backward,
         other_names={"fast": "accurate"},
+        draws={"y": reference.draw_y},
     )
 
 

@@ -1,5 +1,6 @@
 """Softmax and its gradient in plain NumPy, and what they should give on some rows of a large array."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,3 +34,10 @@ def expect(problem: SoftmaxProblem, arrays: Sequence[Any], parameters: None, eff
     solve = softmax_backward if problem.backward else softmax
     independent = set(range(len(problem.out.shape))) - set(problem.axes)
     return expect_on_slices(solve, problem, arrays, independent, 5 * COST_OF_A_MOVE, effort)
+
+
+def draw_y(problem: SoftmaxProblem, random: np.random.Generator) -> np.ndarray:
+    """Shrunk with the row, as a true result is. A long row's total could otherwise overflow, or cancel to noise."""
+    shape = problem.out.shape
+    length, y = max(math.prod(shape[axis] for axis in problem.axes), 1), random.standard_normal(shape, np.float32)
+    return y - math.log(length) if problem.log else y / math.sqrt(length)
