@@ -59,6 +59,13 @@ def _store_leading(b: Builder, stored: Value, address: Value, count: Value) -> N
         rest, size = left, size // 2
 
 
+def _hidden(b: Builder, mask: Value) -> Value:
+    """From the compiler. If LLVM 22.1 sees a mask of one lane, a narrowing store writes it at its old width."""
+    one = b.stack(4)
+    b.store(b.constant(I32, 1), one)
+    return mask & b.broadcast(b.load(I32, one, again=True) > 0, mask.type.lanes)
+
+
 class Run(NamedTuple):
     """Its elements are loaded as float32 or float64, and rounded as they are stored. Integers saturate."""
 
@@ -118,6 +125,8 @@ class Run(NamedTuple):
             _store_leading(b, stored, self.at(span.first), span.length)
         else:
             name, where, live = self._masked(b, span, "store", "scatter")
+            if self._is_dense and self.dtype.size < 4 and b.target.vector_bytes == 64:
+                live = _hidden(b, live)
             b.intrinsic(VOID, name, stored, where, b.constant(I32, 1), live)
 
     @property
