@@ -1,7 +1,7 @@
 """A window of one cell over planar images, as a matrix product whose lanes run along the pixels.
 
 Weights are broadcast against vectors of pixels, so neither they nor the images are transposed, and nothing is packed.
-A task is a stretch of one image by a block of output channels. The pixels of a register tile are copied just before
+A task is a stretch of one image by a block of output channels. The pixels of a register tile are copied during
 their first use and its results written at once, while those of the next tile are fetched. So the multipliers bound the
 speed, or for a layer of few channels the memory.
 
@@ -48,6 +48,14 @@ class Stretch(NamedTuple):
     offsets: Value  # where x is not in order, a table with that of each pixel
 
 
+class TilePixels(NamedTuple):
+    """Those of a register tile."""
+
+    plane: Run  # of the segment's first input
+    copy: Value
+    wait_for_a_tile: Value  # whether the first tile to use them is to copy them
+
+
 class Planar(NamedTuple):
     """Scratch has the pixels as [vector][input][lane], the weights in w's own order, and sums as [output][pixel]."""
 
@@ -57,8 +65,10 @@ class Planar(NamedTuple):
 
     @property
     def vectors(self) -> int:
-        """Of a register tile."""
-        return 4 if self.layer.target.registers > 16 else 3
+        """Of a register tile. Fewer leave room for more rows, which may divide a few outputs better."""
+        target, outputs = self.layer.target, self.layer.group_outputs
+        tall, wide = (round_up(outputs, most_rows(target, vectors)) for vectors in (3, 4))
+        return 4 if target.registers > 16 and wide < 1.1 * tall else 3
 
     @property
     def rows(self) -> int:
@@ -145,23 +155,20 @@ class Planar(NamedTuple):
     def _copy_pixels(
         self, b: KernelBuilder, stretch: Stretch, pixel: Value, count: int, start: Value, inputs: Value, to: Value
     ) -> None:
-        """Those of a register tile of `count` vectors, for a segment of the inputs."""
+        """Those of a register tile of `count` vectors, for a segment of the inputs, where it cannot do so itself."""
         layer, lanes, size = self.layer, self.layer.lanes, self.layer.target.vector_bytes
         left, type = stretch.pixels - pixel, floats.stored_type(layer.dtype)
-        for is_whole in b.either(left >= count * lanes) if self.x_in_order else (False,):
-            with b.loop(inputs) as input:
-                plane = self._plane(b, "x", stretch, start + input, pixel)
-                for vector in range(count):
-                    if is_whole:
-                        values = plane.load(b, Span(b.index(vector * lanes), lanes))
-                    elif self.x_in_order:
-                        values = plane.load(b, partial_span(b, b.index(vector * lanes), lanes, left - vector * lanes))
-                    else:
-                        x = layer.tensor(b, "x").moved([stretch.image], start + input).start
-                        entries = stretch.offsets + 8 * (pixel + vector * lanes)
-                        cells = [b.load(type, x + b.load(I64, entries + 8 * lane)) for lane in range(lanes)]
-                        values = floats.widen(b, layer.dtype, b.vector(cells))
-                    b.store(values, to + (input * size + vector * self._vector_stride))
+        with b.loop(inputs) as input:
+            plane = self._plane(b, "x", stretch, start + input, pixel)
+            for vector in range(count):
+                if self.x_in_order:
+                    values = plane.load(b, partial_span(b, b.index(vector * lanes), lanes, left - vector * lanes))
+                else:
+                    x = layer.tensor(b, "x").moved([stretch.image], start + input).start
+                    entries = stretch.offsets + 8 * (pixel + vector * lanes)
+                    cells = [b.load(type, x + b.load(I64, entries + 8 * lane)) for lane in range(lanes)]
+                    values = floats.widen(b, layer.dtype, b.vector(cells))
+                b.store(values, to + (input * size + vector * self._vector_stride))
 
     def _sizes(self, b: KernelBuilder, block: Value, start: Value) -> tuple[Value, Value]:
         """The outputs and the inputs of a piece of weights."""
@@ -193,9 +200,11 @@ class Planar(NamedTuple):
         for first, count in row_tiles(b, vectors, self.vectors):
             pixel, beyond = first * layer.lanes, (first + count) * layer.lanes
             # With one block they are not needed again, so all use the same lines of the first-level cache.
-            pixels = b.scratch("pixels") + (first * self._vector_stride + start * size if self.blocks > 1 else 0)
-            with b.when(stretch.is_new):
-                self._copy_pixels(b, stretch, pixel, count, start, inputs, pixels)
+            copy = b.scratch("pixels") + (first * self._vector_stride + start * size if self.blocks > 1 else 0)
+            are_whole = (stretch.pixels >= beyond) & self.x_in_order
+            pixels = TilePixels(self._plane(b, "x", stretch, start, pixel), copy, stretch.is_new & are_whole)
+            with b.when(stretch.is_new & are_whole.equals(False)):
+                self._copy_pixels(b, stretch, pixel, count, start, inputs, copy)
             with b.loop(outputs, self.rows) as output:
                 with b.loop(share):
                     self._prefetch(b, cursor.get(), pitch * layer.dtype.size // self._size)
@@ -229,20 +238,33 @@ class Planar(NamedTuple):
         return fetch
 
     def _tile(
-        self, b: KernelBuilder, count: int, pixels: Value, output: Value, inputs: Value, fetch: Callable[[], None]
+        self, b: KernelBuilder, count: int, pixels: TilePixels, output: Value, inputs: Value, fetch: Callable[[], None]
     ) -> list[Value]:
         """The sums over a segment, row by row."""
-        size, pitch = self.layer.target.vector_bytes, self._piece[1]
+        size, pitch, lanes = self.layer.target.vector_bytes, self._piece[1], self.layer.lanes
         type, tile = floats.sum_type(b, self.layer.dtype), BroadcastTile(self.layer.dtype.accumulator)
         output_stride, input_stride = (pitch, self._size) if self.inputs_last else (self._size, pitch)
         weights = b.scratch("weights") + output * output_stride
         sums = [tile.start(b, [b.constant(type, -0.0)] * count) for _ in range(self.rows)]
-        with b.loop(inputs, self.turn) as input:
-            x, w = pixels + input * size, weights + input * input_stride
-            for step in range(self.turn):
-                panel = [b.load(type, x + (v * self._vector_stride + step * size)) for v in range(count)]
-                tile.multiply(b, sums, [w + (r * output_stride + step * input_stride) for r in range(self.rows)], panel)
-                fetch()
+
+        def panel(input: Value, step: int, copying: bool) -> list[Value]:
+            slots = [pixels.copy + input * size + (v * self._vector_stride + step * size) for v in range(count)]
+            if not copying:
+                return [b.load(type, slot) for slot in slots]
+            plane = pixels.plane._replace(start=pixels.plane.start + input * self.layer.tensor(b, "x").channel_stride)
+            vectors = [plane.load(b, Span(b.index(v * lanes), lanes)) for v in range(count)]
+            for vector, slot in zip(vectors, slots):
+                b.store(vector, slot)
+            return vectors
+
+        for copying in b.either(pixels.wait_for_a_tile & output.equals(0)) if self.x_in_order else (False,):
+            turn = 1 if copying else self.turn
+            with b.loop(inputs, turn) as input:
+                w = weights + input * input_stride
+                for step in range(turn):
+                    rows = [w + (row * output_stride + step * input_stride) for row in range(self.rows)]
+                    tile.multiply(b, sums, rows, panel(input, step, copying))
+                    fetch()
         return [total for row in sums for total in tile.finish(b, row)]
 
     def _multiply_lone(self, b: KernelBuilder, block: Value, start: Value) -> None:
