@@ -36,10 +36,11 @@ def parse(arguments):
     parser.add_argument("--scale", type=float, default=1.0, help="of batches and images; the interpreter wants 0.05")
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="PRIMITIVE")
     parser.add_argument("--isa", nargs="+", choices=isas, default=isas)
+    parser.add_argument("--variants", nargs="+", default=[], metavar="WORD", help="run only those named with one")
     parser.add_argument("--verbose", action="store_true", help="print each problem before it runs")
     options = parser.parse_args(arguments)
     options.repeat = [parser.prog, "--count 1 --processes 1 --verbose"]
-    for name in ("device", "scale", "only", "isa"):  # They change what a seed draws.
+    for name in ("device", "scale", "only", "isa", "variants"):  # They change what a seed draws.
         if (value := getattr(options, name)) != parser.get_default(name):
             options.repeat += [f"--{name}", *(value if isinstance(value, list) else [str(value)])]
     return options
@@ -60,9 +61,8 @@ def work(connection, options):
     while (seeds := connection.recv()) is not None:
         for seed in seeds:
             signal.alarm(HANG)
-            connection.send(
-                run_drawn(Draw(seed, Device(options.device), options.scale), functions, options.isa, announce)
-            )
+            draw = Draw(seed, Device(options.device), options.scale)
+            connection.send(run_drawn(draw, functions, options.isa, announce, options.variants))
         signal.alarm(0)
 
 
@@ -124,6 +124,8 @@ def outcomes(options):
 def main(arguments=None):
     options, start, kernels, faults = parse(arguments), time.monotonic(), Counter(), Counter()
     for seed, kernel, fault in outcomes(options):
+        if not (kernel or fault):
+            continue
         kernels[kernel] += 1
         faults[seed // FAMILY] += bool(fault)
         if fault and faults[seed // FAMILY] == 1:  # The rest of its family would mostly say the same.

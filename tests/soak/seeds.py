@@ -21,8 +21,11 @@ class Outcome(NamedTuple):
     fault: str | None
 
 
-def run_drawn(d, functions, isas, announce=lambda text: None):
-    """`announce` is told of the problem before it runs, in case that is the end of the process."""
+def run_drawn(d, functions, isas, announce=lambda text: None, variants=()):
+    """`announce` is told of the problem before it runs, in case that is the end of the process.
+
+    With `variants`, a problem is passed over unless it has one whose name holds one of those words.
+    """
     seed, text, kernel = d.seed, "", ()
     try:
         call = draw_call(d, functions)
@@ -34,7 +37,9 @@ def run_drawn(d, functions, isas, announce=lambda text: None):
             chosen["workspace_limit"] = None
         shuffles = d.size.random() < 0.8  # Real threads show what they do to each other, but may not do it again.
         with dk.config(**chosen), shuffled_tasks(seed) if shuffles else contextlib.nullcontext():
-            offers = call.offers()
+            offers = [o for o in call.offers() if not variants or set(variants) & set(o.candidate.variant.split())]
+            if not offers:
+                return Outcome(seed, (), None)
             algorithm, candidate = offers[0] if d.chance(0.25) else _family_favourite(offers, seed // FAMILY)
             target = targets.current(dtype).name if d.device.kind == "cpu" else "gpu"
             kernel = call.function.__name__, target, algorithm, kind_of(candidate.variant)

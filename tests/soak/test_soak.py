@@ -34,6 +34,12 @@ def test_random_problems(function, monkeypatch):
         assert run_drawn(Draw(seed, CPU), [function], ISAS).fault is None, f"--only {function.__name__} --first {seed}"
 
 
+def test_variants_can_be_singled_out():
+    drawn = (run_drawn(Draw(seed * FAMILY, CPU), [dk.conv], ISAS, variants=["unpacked"]) for seed in range(2))
+    assert {(outcome.kernel[-1], outcome.fault) for outcome in drawn} == {("unpacked", None)}
+    assert run_drawn(Draw(0, CPU), [dk.activate], ISAS, variants=["unpacked"]) == (0, (), None)
+
+
 def test_a_long_row_whose_total_cancels_is_no_fault():
     row = dense((18211,), "float32")
     call = Call(dk.softmax_backward, row, row, 0, out=row)
