@@ -20,6 +20,7 @@ convolution() {
         both $suite --against all
     done
     one resnet50 --dtype bfloat16 --against all
+    for suite in mobilenet_v2 convnext; do one $suite --match depthwise --layout contiguous --against all; done
     dnnkit profile resnet50 --against all --threads 1 --json >"$out/resnet50.jsonl" &&
         python benchmarks/plot.py "$out/resnet50.jsonl" >"$out/resnet50.svg" || failed=1
     for batch in 1 32; do
@@ -33,6 +34,7 @@ convolution() {
         python benchmarks/sample.py "$DNNKIT_WORKLOADS"/{benchdnn/conv/shapes_*,miopen/*/*.txt} |
             grep -v -e --dtype -e 192,192,192 >"$out/sample.txt" # Racing that volume needs over 23 GB.
         run dnnkit replay "$out/sample.txt" --against all --threads 1
+        DNNKIT_MAX_ISA=avx2 run dnnkit replay "$out/sample.txt" --against torch,openvino --threads 1
     fi
 }
 gradients() {

@@ -42,5 +42,6 @@ def test_peers_held_to_avx2_use_it_and_do_not_saturate():
     assert run.returncode == 0, run.stderr
     assert "isa:Intel AVX2\n" in run.stdout
     assert "peers held by ONEDNN_MAX_CPU_ISA=AVX2 FBGEMM_ENABLE_INSTRUCTIONS=AVX2" in run.stdout
+    assert "MKL_ENABLE_INSTRUCTIONS=AVX2" in run.stdout
     assert "discarded" not in run.stdout
     assert "declined" not in run.stdout

@@ -8,15 +8,15 @@ from dnnkit.core import settings
 from dnnkit.profiler.benches import host
 
 # OpenVINO has its own copy of oneDNN, which reads the same variable. Each library reads its variable once.
-VARIABLES = ("ONEDNN_MAX_CPU_ISA", "FBGEMM_ENABLE_INSTRUCTIONS", "ATEN_CPU_CAPABILITY")
+VARIABLES = ("ONEDNN_MAX_CPU_ISA", "FBGEMM_ENABLE_INSTRUCTIONS", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS")
 X86_CEILINGS = {  # None where the library has nothing better. FBGEMM has nothing below AVX2
-    "portable": ("SSE41", "AVX2", "default"),
-    "avx2": ("AVX2", "AVX2", "avx2"),
-    "avx_vnni": ("AVX2_VNNI", "AVX2", "avx2"),
-    "avx512": ("AVX512_CORE", "AVX512", None),
-    "avx512_vnni": ("AVX512_CORE_VNNI", None, None),
-    "avx512_bf16": ("AVX512_CORE_BF16", None, None),
-    "amx": (None, None, None),
+    "portable": ("SSE41", "AVX2", "default", "SSE4_2"),
+    "avx2": ("AVX2", "AVX2", "avx2", "AVX2"),
+    "avx_vnni": ("AVX2_VNNI", "AVX2", "avx2", "AVX2"),
+    "avx512": ("AVX512_CORE", "AVX512", None, "AVX512"),
+    "avx512_vnni": ("AVX512_CORE_VNNI", None, None, "AVX512_E1"),
+    "avx512_bf16": ("AVX512_CORE_BF16", None, None, "AVX512_E2"),
+    "amx": (None, None, None, None),
 }
 
 
