@@ -8,7 +8,6 @@ import dnnkit as dk
 from dnnkit.backends.gpu import grid
 from dnnkit.core.arrays import to_numpy
 from dnnkit.ops.im2col.api import COL2IM, IM2COL
-from dnnkit.ops.im2col.gpu.layer import Divisor
 from tests import im2col_cases
 from tests.gpu.device import DEVICE, HAS_CARD, needs_card
 from tests.gpu.subprocesses import TARGETS, run_module
@@ -81,7 +80,7 @@ def test_new_sizes_and_pad_values_share_their_kernels(name, monkeypatch):
 
 @pytest.mark.parametrize("value", [1, 2, 3, 7, 56, 641, 2**16 + 1, 2**29 + 1, 2**30 - 1])
 def test_division_by_multiplying_is_exact_up_to_the_largest_pixel(value):
-    _, multiplier, shift = (each.value for each in Divisor.of(value, grid.Grid(wide=False, chained=False)))
+    _, multiplier, shift = (each.value for each in grid.divisor_of(value, grid.Grid(wide=False, chained=False)))
     top = (2**31 - 1) // value * value
     for pixel in (0, value - 1, value, top - 1, top, 2**31 - 1):
         assert 2 * pixel * (multiplier + 2**32) >> 32 >> shift == pixel // value

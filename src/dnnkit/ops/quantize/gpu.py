@@ -15,6 +15,7 @@ import triton.language as tl
 from dnnkit.backends.gpu import cost, launch
 from dnnkit.backends.gpu.arguments import VECTOR_BYTES, Pointer
 from dnnkit.backends.gpu.card import Card, card_of
+from dnnkit.backends.gpu.codes import to_codes
 from dnnkit.backends.gpu.grid import Grid, begin, grid_for
 from dnnkit.backends.gpu.program import Program
 from dnnkit.backends.gpu.table import Table
@@ -151,21 +152,8 @@ def _convert_tile(
     if values.dtype.is_int():
         result = (values.to(tl.int64 if values.dtype == tl.int32 else tl.int32) - zero_point).to(tl.float32) * scale
     elif values.dtype == tl.float64:
-        result = to_codes(values / scale, zero_point, target.dtype.element_ty)
+        result = to_codes(values / scale, zero_point, target.dtype.element_ty, False)
     else:  # Triton's `/` on float32 is approximate.
-        result = to_codes(tl.div_rn(*tl.broadcast(values.to(tl.float32), scale)), zero_point, target.dtype.element_ty)
+        scaled = tl.div_rn(*tl.broadcast(values.to(tl.float32), scale))
+        result = to_codes(scaled, zero_point, target.dtype.element_ty, False)
     tl.store(target, result, mask=mask)
-
-
-@triton.jit
-def to_codes(scaled: tl.tensor, zero_point: tl.tensor, CODE: tl.constexpr) -> tl.tensor:
-    WIDE: tl.constexpr = CODE.primitive_bitwidth == 32 or scaled.dtype == tl.float64
-    REAL: tl.constexpr = tl.float64 if WIDE else tl.float32
-    real, offset = scaled.to(REAL), zero_point.to(REAL)
-    lowest = tl.full((), CODE.get_int_min_value(), REAL) - offset
-    clipped = tl.minimum(tl.where(real > lowest, real, lowest), tl.full((), CODE.get_int_max_value(), REAL) - offset)
-    # Beside this number a float has no fraction, so the sum's last bits are the rounded integer.
-    bits = (clipped + tl.full((), 1.5 * 2.0 ** (52 if WIDE else 23), REAL)).to(
-        tl.int64 if WIDE else tl.int32, bitcast=True
-    )
-    return (bits.to(tl.int32) + zero_point).to(CODE)

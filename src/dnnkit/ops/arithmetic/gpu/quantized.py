@@ -12,6 +12,7 @@ from dnnkit.backends.gpu import elementwise
 from dnnkit.backends.gpu.activation import activate, kernel_activation
 from dnnkit.backends.gpu.arguments import Word
 from dnnkit.backends.gpu.card import Card
+from dnnkit.backends.gpu.codes import to_codes
 from dnnkit.backends.gpu.program import Program
 from dnnkit.core.dtypes import FLOAT32, INT8
 from dnnkit.core.settings import Settings
@@ -19,7 +20,6 @@ from dnnkit.dispatch.algorithm import Candidate, OpenKernel
 from dnnkit.ops import gpu_candidates
 from dnnkit.ops.arithmetic.codings import taking_codings
 from dnnkit.ops.arithmetic.problem import QuantizedAddProblem
-from dnnkit.ops.quantize.gpu import to_codes
 
 
 class Numbers(NamedTuple):
@@ -51,7 +51,7 @@ def _added(tiles: tl.tuple, numbers: Numbers) -> tl.tensor:
     total = _dequantized(tiles[0], numbers.codings[0]) + _dequantized(tiles[1], numbers.codings[1])
     scale, zero_point = _coding(numbers.codings[2])
     scaled = tl.div_rn(*tl.broadcast(activate(total, numbers.activation), scale))
-    return to_codes(scaled, zero_point, tl.int8 if numbers.signed else tl.uint8)
+    return to_codes(scaled, zero_point, tl.int8 if numbers.signed else tl.uint8, False)
 
 
 @triton.jit

@@ -13,9 +13,10 @@ from dnnkit.backends.gpu import views
 from dnnkit.backends.gpu.arguments import Scalar
 from dnnkit.backends.gpu.grid import Grid, as_index, begin
 from dnnkit.backends.gpu.program import Program
+from dnnkit.backends.gpu.walk import place_of
 from dnnkit.backends.gpu.window import split_tap, under_tap
 from dnnkit.core.integers import ceil_div, even_share, round_up
-from dnnkit.ops.im2col.gpu.layer import Layer, channel_offsets, locate
+from dnnkit.ops.im2col.gpu.layer import Layer, channel_offsets
 from dnnkit.ops.im2col.problem import PatchProblem
 
 _MOST_STEPS = 8  # blocks of columns that one program moves
@@ -51,7 +52,7 @@ def _whole_patches(
     BLOCKS: tl.constexpr = (layer.groups * PATCH + STEPS * ACROSS - 1) // (STEPS * ACROSS)
     program = begin(grid)
     pixel = program // BLOCKS * PIXELS + tl.arange(0, PIXELS)[:, None]
-    image, position = locate(pixel, layer.divisors)
+    image, position = place_of(pixel, layer.divisors)
     for step in tl.static_range(STEPS):
         entry = (program % BLOCKS * STEPS + step) * ACROSS + tl.arange(0, ACROSS)[None, :]
         live = (pixel < layer.pixels) & (entry < layer.groups * PATCH)
@@ -70,7 +71,7 @@ def _tap_by_tap(grid: Grid, layer: Layer, pad_bits: tl.tensor, PIXELS: tl.conste
     pixel = program // BLOCKS * PIXELS + tl.arange(0, PIXELS)[:, None]
     channel = program % BLOCKS * ACROSS + tl.arange(0, ACROSS)[None, :]
     live = (pixel < layer.pixels) & (channel < layer.groups * layer.channels)
-    image, position = locate(pixel, layer.divisors)
+    image, position = place_of(pixel, layer.divisors)
     in_image, in_columns = channel_offsets(layer, channel)
     number = position[0]
     for axis in tl.static_range(1, len(layer.axes)):

@@ -12,9 +12,10 @@ import triton.language as tl
 from dnnkit.backends.gpu import views
 from dnnkit.backends.gpu.grid import Grid, as_index, begin
 from dnnkit.backends.gpu.program import Program
+from dnnkit.backends.gpu.walk import place_of
 from dnnkit.core.geometry import Axis
 from dnnkit.core.integers import ceil_div
-from dnnkit.ops.im2col.gpu.layer import Layer, channel_offsets, locate
+from dnnkit.ops.im2col.gpu.layer import Layer, channel_offsets
 from dnnkit.ops.im2col.problem import PatchProblem
 
 _MOST_UNROLLED = 16  # loads that a lane has in flight
@@ -70,7 +71,7 @@ def _gather(
     pixel = program // BLOCKS * PIXELS + tl.arange(0, PIXELS)[:, None]
     channel = program % BLOCKS * ACROSS + tl.arange(0, ACROSS)[None, :]
     live = (pixel < layer.pixels) & (channel < layer.groups * layer.channels)
-    image, cell = locate(pixel, layer.divisors)
+    image, cell = place_of(pixel, layer.divisors)
     in_image, in_columns = channel_offsets(layer, channel)
 
     sums = tl.zeros((PIXELS, ACROSS), SUM)

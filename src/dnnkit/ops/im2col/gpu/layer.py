@@ -1,6 +1,4 @@
-"""The arguments that the kernels share, and the arithmetic that finds a pixel from its number."""
-
-# ruff: noqa: RUF005 (Triton has no starred expressions in tuples.)
+"""The arguments that the kernels share, and where a channel lies in each array."""
 
 import math
 from typing import Any, NamedTuple
@@ -10,25 +8,11 @@ import triton.language as tl
 
 from dnnkit.backends.gpu.arguments import VECTOR_BYTES, Pointer, Scalar
 from dnnkit.backends.gpu.card import Card
-from dnnkit.backends.gpu.grid import Grid, grid_for
+from dnnkit.backends.gpu.grid import divisors_of, grid_for
 from dnnkit.backends.gpu.views import View
 from dnnkit.backends.gpu.window import kernel_axes
 from dnnkit.core.spec import ArraySpec
 from dnnkit.ops.im2col.problem import Im2colProblem, PatchProblem
-
-
-class Divisor(NamedTuple):
-    """A size that arrives at run time. Dividing by it as 32-bit integers takes one multiplication and a shift."""
-
-    value: Any
-    multiplier: Any
-    shift: Any
-
-    @classmethod
-    def of(cls, value: int, grid: Grid) -> "Divisor":
-        shift = (value - 1).bit_length()
-        multiplier = -(-(1 << 31 + shift) // value)  # from 2**31 up to 2**32, so its bits are a negative int32's
-        return cls(grid.integer(value), Scalar("i32", multiplier - (1 << 32)), Scalar("i32", shift))
 
 
 class Layer(NamedTuple):
@@ -75,24 +59,9 @@ def layer_arguments(problem: PatchProblem, card: Card) -> dict[str, Any]:
     image, image_group = view(int(not expands), problem.image, (*strides[:3], *strides[-rank:]), interleaved)
     rows = patches.order == "gemm" and problem.columns.is_unit_stride(2)
     columns, columns_group = view(int(expands), problem.columns, problem.column_strides, rows)
-    axes, divisors = kernel_axes(patches.axes, "zeros", grid), tuple(Divisor.of(each, grid) for each in extents)
+    axes, divisors = kernel_axes(patches.axes, "zeros", grid), divisors_of(extents, grid)
     sizes = grid.integer(pixels), patches.groups, channels, patches.taps
     return {"grid": grid, "layer": Layer(image, columns, axes, divisors, image_group, columns_group, *sizes)}
-
-
-@triton.jit
-def locate(pixel: tl.tensor, divisors: tl.tuple) -> tl.tuple:
-    """The image of a pixel, and its place along each axis."""
-    place: tl.tuple = ()
-    for axis in tl.static_range(len(divisors) - 1, -1, -1):
-        if pixel.dtype == tl.int64:
-            rest = pixel // divisors[axis].value
-        else:
-            high = tl.umulhi((2 * pixel).to(tl.uint32), divisors[axis].multiplier.to(tl.uint32, bitcast=True))
-            rest = high.to(tl.int32) >> divisors[axis].shift
-        place = (pixel - rest * divisors[axis].value,) + place
-        pixel = rest
-    return pixel, place
 
 
 @triton.jit

@@ -12,6 +12,7 @@ import triton.language as tl
 from dnnkit.backends.gpu import views
 from dnnkit.backends.gpu.activation import activate, kernel_activation
 from dnnkit.backends.gpu.arguments import Pointer
+from dnnkit.backends.gpu.codes import to_codes
 from dnnkit.backends.gpu.epilogue import KernelEpilogue
 from dnnkit.core.dtypes import FLOAT32, INT32
 from dnnkit.ops.conv.gpu.layer import Layer
@@ -123,7 +124,7 @@ def requantize_and_store(layer: Layer, sums: tl.tensor, factors: Factors, where:
         result = sums
     elif layer.epilogue.rounds_once:
         scaled = _biased(layer.epilogue, sums, factors.bias) * factors.multiplier
-        result = _to_codes(scaled, factors.y_zero_point, RESULT, layer.epilogue.activation.kind == "relu")
+        result = to_codes(scaled, factors.y_zero_point, RESULT, layer.epilogue.activation.kind == "relu")
     else:
         real = _biased(layer.epilogue, sums, factors.bias) * factors.sum_scale
         if layer.residual is not None:
@@ -134,7 +135,7 @@ def requantize_and_store(layer: Layer, sums: tl.tensor, factors: Factors, where:
             real += residual.to(tl.float32) * factors.residual_scale
         result = activate(real, layer.epilogue.activation) * factors.inverse_y_scale
         if RESULT.is_int():
-            result = _to_codes(result, factors.y_zero_point, RESULT, False)
+            result = to_codes(result, factors.y_zero_point, RESULT, False)
     views.store(layer.out, views.offsets_at(layer.out, *where), result, mask)
 
 
@@ -155,16 +156,3 @@ def _biased(epilogue: Requantization, sums: tl.tensor, bias: tl.tensor) -> tl.te
         high = (sums & -256).to(tl.float32) + (bias & -256).to(tl.float32)
         total = high + ((sums & 255).to(tl.float32) + (bias & 255).to(tl.float32))
     return total
-
-
-@triton.jit
-def _to_codes(scaled: tl.tensor, zero_point: tl.tensor, CODE: tl.constexpr, RELU: tl.constexpr) -> tl.tensor:
-    """Ties go to even, the zero point is added, and the result saturates. NaN gives the lowest code."""
-    WIDE: tl.constexpr = CODE.is_int32()
-    REAL: tl.constexpr = tl.float64 if WIDE else tl.float32
-    lowest = tl.full((), CODE.get_int_min_value(), REAL) - zero_point.to(REAL)
-    highest = tl.full((), CODE.get_int_max_value(), REAL) - zero_point.to(REAL)
-    clipped = tl.minimum(tl.maximum(scaled.to(REAL), 0.0 if RELU else lowest), highest)
-    # Floats of this size are 1 apart, so the addition rounds, and leaves the integer in the low bits.
-    shifted = clipped + tl.full((), 1.5 * 2.0 ** (52 if WIDE else 23), REAL)
-    return (shifted.to(tl.int64 if WIDE else tl.int32, bitcast=True).to(tl.int32) + zero_point).to(CODE)
