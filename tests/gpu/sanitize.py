@@ -16,6 +16,19 @@ EVERY_KERNEL = ["tests/gpu/test_every_kernel.py::test_each_kernel", "tests/gpu/t
 ENVIRONMENT = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "OMP_NUM_THREADS": "1"}
 
 
+def kernels_in_the_source():
+    """A kernel is what waits for the stream, by `begin` or one of the helpers that are named like it."""
+    root = Path(dnnkit.__file__).parent
+    return {
+        ".".join([*path.relative_to(root.parent).with_suffix("").parts, function.name])
+        for path in root.rglob("*.py")
+        if "gpu" in str(path.relative_to(root))
+        for function in ast.parse(path.read_text()).body
+        if isinstance(function, ast.FunctionDef) and function.decorator_list and not function.name.startswith("begin")
+        if any(isinstance(node, ast.Call) and "begin" in ast.unparse(node.func) for node in ast.walk(function))
+    }
+
+
 def warp_dispatchers():
     """Each kernel that specialises its warps, with the line of its `def`, where Triton puts code of its own.
 
@@ -42,6 +55,9 @@ def findings(output):
 
 def passes(tool, arguments):
     command = ["compute-sanitizer", "--tool", tool, "--target-processes", "all", "--print-limit", "0"]
+    if tool == "racecheck":  # It would spend most of its time on the references' kernels.
+        names = sorted({name.rpartition(".")[2] for name in kernels_in_the_source()})
+        command += ["--kernel-name", f"regex=^({'|'.join(names)})$"]
     command += [sys.executable, "-m", "pytest", "-q", "-p", "no:benchmark", *arguments]
     with subprocess.Popen(command, env=os.environ | ENVIRONMENT, stdout=subprocess.PIPE, text=True) as process:
         output = ""

@@ -1,8 +1,6 @@
 """Calls that between them launch every GPU kernel, with partial tiles and exact bounds, for `make sanitize`."""
 
-import ast
 import functools
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -71,19 +69,6 @@ def cover(calls):
     return chosen, {f"{kernel.__module__}.{kernel.__name__}" for _, kernel in seen}
 
 
-def kernels_in_the_source():
-    """A kernel is what waits for the stream, by `begin` or one of the helpers that are named like it."""
-    root = Path(dk.__file__).parent
-    return {
-        ".".join([*path.relative_to(root.parent).with_suffix("").parts, function.name])
-        for path in root.rglob("*.py")
-        if "gpu" in str(path.relative_to(root))
-        for function in ast.parse(path.read_text()).body
-        if isinstance(function, ast.FunctionDef) and function.decorator_list and not function.name.startswith("begin")
-        if any(isinstance(node, ast.Call) and "begin" in ast.unparse(node.func) for node in ast.walk(function))
-    }
-
-
 @pytest.fixture
 def hopper(monkeypatch):
     monkeypatch.setattr(card, "_detect", lambda index: CARDS["sm_90"])
@@ -91,7 +76,7 @@ def hopper(monkeypatch):
 
 
 def test_the_calls_reach_every_kernel(hopper):
-    assert cover(CALLS)[1] == kernels_in_the_source()
+    assert cover(CALLS)[1] == sanitize.kernels_in_the_source()
 
 
 @pytest.mark.skipif(not THOROUGH, reason="takes seconds")
