@@ -58,6 +58,8 @@ def passes(tool, arguments):
     if tool == "racecheck":  # It would spend most of its time on the references' kernels.
         names = sorted({name.rpartition(".")[2] for name in kernels_in_the_source()})
         command += ["--kernel-name", f"regex=^({'|'.join(names)})$"]
+    if tool == "memcheck":  # Otherwise a step off one array could land in the next.
+        command += ["--padding", "512"]
     command += [sys.executable, "-m", "pytest", "-q", "-p", "no:benchmark", *arguments]
     with subprocess.Popen(command, env=os.environ | ENVIRONMENT, stdout=subprocess.PIPE, text=True) as process:
         output = ""

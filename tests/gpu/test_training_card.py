@@ -11,6 +11,7 @@ from dnnkit.backends.gpu import launch
 from dnnkit.core.dtypes import DTYPES
 from tests.conv_cases import BASE
 from tests.gpu.device import check_direction, exact_offers, needs_card, run_offer
+from tests.gpu.subprocesses import run_module
 from tests.gpu.test_card import STALL_CYCLES, exact, integers
 from tests.gpu.test_conv_algorithms import each_algorithm, each_direction
 from tests.gpu.test_conv_gradients import FUNCTIONS, each_gradient
@@ -102,6 +103,10 @@ def test_a_first_call_can_be_captured_in_a_graph(algorithm, direction):
         first.neg_()
         graph.replay()
         assert is_close(result, sign * answer)
+
+
+def test_a_graph_can_capture_the_first_fourier_transform_of_a_process():
+    run_module("pytest", f"{__file__}::test_a_first_call_can_be_captured_in_a_graph[forward-fft]")
 
 
 @each_algorithm

@@ -1,12 +1,12 @@
 """One run of one kernel on watched memory, checked against the reference."""
 
+import functools
 import math
+from dataclasses import replace
 
 import numpy as np
 
 import dnnkit as dk
-from dnnkit.backends.cpu import targets
-from dnnkit.backends.cpu.gemm_tile import operand_type
 from dnnkit.core import settings
 from dnnkit.core.arrays import Packed, addresses, to_numpy
 from dnnkit.core.dtypes import ARRAY_DTYPES
@@ -45,9 +45,24 @@ class Trial:
                 self._inputs[name].write(to_numpy(array))
 
         self._old = {name: placed.read() for name, placed in self._inputs.items()}
-        old = [*(self._old.get(name) for name, _ in given), call.given["out"] and self._results["out"].read()]
-        expectation = primitive.expect(problem, old, call.parameters, 1)
-        self._expectations = {"out": expectation, **expectation.others}
+        self._old_out = call.given["out"] and self._results["out"].read()
+        self._expectations = self._expected_of(self._old)
+
+    def _expected_of(self, inputs):
+        call = self.call
+        arrays = [*(inputs.get(name) for name, _ in call.operands[0]), self._old_out]
+        expectation = call.primitive.expect(call.problem, arrays, call.parameters, 1)
+        return {"out": expectation, **expectation.others}
+
+    @functools.cached_property
+    def _usual_norms(self):
+        """Of a recurrent network's gradients, had those that it is given other signs."""
+        random, norms = np.random.default_rng(0), []
+        given = {name: self._old[name] for name in ("dy", "dh", "dc") if name in self._old}
+        for _ in range(16):
+            flipped = {name: np.where(random.random(each.shape) < 0.5, each, -each) for name, each in given.items()}
+            norms.append([np.linalg.norm(each.values) for each in self._expected_of(self._old | flipped).values()])
+        return dict(zip(self._expectations, np.sqrt(np.mean(np.square(norms), 0))))
 
     def fault_of(self, candidate):
         """What that candidate does wrong, or None. A stray access ends the process."""
@@ -61,23 +76,21 @@ class Trial:
                 return f"the input {name} was changed"
         specs = [placed.spec for placed in self._inputs.values()]
         copies = max((size for spec in specs for size, step in zip(spec.shape, spec.strides) if not step), default=1)
-        for name, expectation in self._expectations.items():
-            placed = self._results[name]
-            tolerance = tolerance_of(expectation, placed.spec, settings.current())
-            if fault := fault_in(placed.read(), expectation, tolerance, _size_of_terms(self.call), copies):
+        for name in self._expectations:
+            if fault := self._fault_in(name, copies):
                 return f"in {name}, {fault}"
         return None
 
-
-def _size_of_terms(call):
-    """The data keep it near 1. A recurrent network's gradients add up a rounding of their factors from every step."""
-    if call.function is dk.rnn_backward and _may_round_factors(call.problem.out):
-        return math.sqrt(math.prod(call.problem.out.shape[:2]))
-    return 0 if call.function is dk.softmax else 1  # whose results are small, and never cancel
-
-
-def _may_round_factors(spec):
-    return spec.device.kind == "gpu" or operand_type(targets.current(spec.dtype), spec.dtype).size == 2
+    def _fault_in(self, name, copies):
+        placed, expectation = self._results[name], self._expectations[name]
+        tolerance = tolerance_of(expectation, placed.spec, settings.current())
+        size_of_terms = 0 if self.call.function is dk.softmax else 1  # whose results are small, and never cancel
+        fault = fault_in(placed.read(), expectation, tolerance, size_of_terms, copies)
+        # A small network's gradients hang on a few sums. Those may cancel, where the roundings of their factors do not.
+        may_cancel = fault and self.call.function is dk.rnn_backward
+        if may_cancel and (usual := self._usual_norms[name]) > 1.5 * np.linalg.norm(expectation.values):
+            return fault_in(placed.read(), replace(expectation, least_norm=usual), tolerance, size_of_terms, copies)
+        return fault
 
 
 def _argument(placed):

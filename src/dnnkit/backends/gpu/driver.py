@@ -8,8 +8,6 @@ from ctypes import byref, c_int, c_void_p
 
 from dnnkit.core.errors import DeviceError
 
-_CAPTURE_MODE_RELAXED = 2  # from cuda.h
-
 
 @functools.cache
 def library() -> ctypes.CDLL:
@@ -39,14 +37,3 @@ def entered(context: c_void_p) -> Iterator[None]:
         yield
     finally:
         library().cuCtxPopCurrent_v2(byref(c_void_p()))
-
-
-@contextmanager
-def beside_capture() -> Iterator[None]:
-    """Lets this thread use and wait for other streams while a graph is being captured."""
-    mode = c_int(_CAPTURE_MODE_RELAXED)
-    check(library().cuThreadExchangeStreamCaptureMode(byref(mode)))
-    try:
-        yield
-    finally:
-        library().cuThreadExchangeStreamCaptureMode(byref(mode))

@@ -4,6 +4,7 @@ Everything is described by slots and offsets, so the steps are laid out once and
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ import torch
 
 from dnnkit.backends.gpu import launch
 from dnnkit.backends.gpu.arguments import VECTOR_BYTES
+from dnnkit.backends.gpu.capture import allowing_setup, is_capturing
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.program import Program
 from dnnkit.core.spec import ArraySpec
@@ -72,7 +74,8 @@ def prepare(step: Step, card: Card, *, call: str, debug: bool) -> Queue:
 
     def run(addresses: Sequence[int], memory: Sequence[Any]) -> None:
         try:
-            function(*(_tensor(array, memory[array.slot]) for array in arrays))
+            with allowing_setup(card) if is_capturing(card.index) else nullcontext():  # for cuFFT's first use
+                function(*(_tensor(array, memory[array.slot]) for array in arrays))
         except torch.OutOfMemoryError:  # which is no fault of the device's
             raise
         except RuntimeError as error:

@@ -1,6 +1,5 @@
 """Numbers from the host, such as scales, kept on the card for as long as a queued or captured kernel may read them."""
 
-import contextlib
 import functools
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from dnnkit.backends.gpu import driver, modules
+from dnnkit.backends.gpu import modules
+from dnnkit.backends.gpu.capture import allowing_setup, is_capturing
 from dnnkit.backends.gpu.card import Card
 
 
@@ -27,13 +27,6 @@ class Table:
         return self._tensor.data_ptr()
 
 
-def is_capturing(index: int) -> bool:
-    if not torch._C._cuda_getCurrentRawStream(index):  # The default stream cannot be captured.
-        return False
-    with torch.cuda.device(index):
-        return torch.cuda.is_current_stream_capturing()
-
-
 def _upload(words: np.ndarray, card: Card) -> Any:
     """On a stream of its own, so that it neither waits for the caller's work nor becomes part of a graph."""
     current = torch.cuda.current_stream(card.index)
@@ -50,7 +43,7 @@ def _other_thread() -> ThreadPoolExecutor:
 
 
 def _copy(words: np.ndarray, card: Card, current: Any) -> Any:
-    with driver.beside_capture() if card.backend == "cuda" else contextlib.nullcontext():
+    with allowing_setup(card):
         side = next(stream for stream in _side_streams(card.index) if stream != current)
         with torch.cuda.stream(side):
             return torch.from_numpy(words).to(side.device)

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from dnnkit.backends.gpu import launch, steps
+from dnnkit.backends.gpu.capture import is_capturing
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.program import Program
-from dnnkit.backends.gpu.table import is_capturing
 from dnnkit.core.arrays import unpacked
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate, Kernel, Problem, Run

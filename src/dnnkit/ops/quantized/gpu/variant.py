@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from dnnkit.backends.gpu import cost, launch
+from dnnkit.backends.gpu.capture import is_capturing
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.program import Program
-from dnnkit.backends.gpu.table import Table, is_capturing
+from dnnkit.backends.gpu.table import Table
 from dnnkit.core.arrays import unpacked
 from dnnkit.core.dtypes import UINT8
 from dnnkit.core.settings import Settings
