@@ -1,19 +1,25 @@
 """Winograd's tiles for every kind of window, and how far they may err."""
 
 import itertools
+import re
+from unittest import mock
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import dnnkit as dk
-from dnnkit.backends.cpu import targets
+from dnnkit.backends.cpu import code, targets
 from dnnkit.backends.cpu.window import Window
+from dnnkit.ops.conv.cpu.winograd_passes import _Points
 from dnnkit.ops.conv.cpu.winograd_scheme import MOST_POINTS, Scheme
 from tests.conv_cases import BASE, check
 from tests.conv_gradient_cases import check_data, check_weights
 from tests.cpu.variants import check_variants, results_of_variants
 from tests.effort import THOROUGH
+from tests.shuffled import shuffled_tasks
+from tests.soak.calls import Call, dense
+from tests.soak.trial import Trial
 
 CASES = {
     "mixed_tiles": BASE.but(x=(1, 150, 27, 28), w=(20, 150, 3, 3), packed=True),
@@ -58,6 +64,27 @@ def test_gradients(name):
     check_variants(case, winograd_only, check_weights)
     if "stride" not in case.options:
         check_variants(case, winograd_only, check_data)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        Call(dk.conv, dense((1, 300, 9, 13), "float32", "channels_last"), dense((150, 300, 3, 3), "float32"), stride=2),
+        Call(dk.conv, *(dense(shape, "float16") for shape in [(1, 70, 3, 6, 7), (203, 70, 3, 3, 3)])),
+    ],
+    ids=["strided", "planar_volume"],
+)
+def test_threads_that_share_the_passes_give_the_bits_of_one(call):
+    def with_threads(count):
+        with dk.config(threads=count), shuffled_tasks(count), mock.patch.object(code, "load", wraps=code.load) as load:
+            trial, offers = Trial(call, 0), call.offers()
+            candidate = next(each for _, each in offers if re.fullmatch(r"F4 \d+x\d+", each.variant))
+            assert trial.fault_of(candidate) is None
+        return trial.result().tobytes(), any(isinstance(each.args[0], _Points) for each in load.call_args_list)
+
+    (alone, in_passes_alone), (shared, in_passes) = with_threads(1), with_threads(7)
+    assert in_passes and not in_passes_alone
+    assert shared == alone
 
 
 def test_weights_on_the_fly(monkeypatch):

@@ -81,6 +81,9 @@ class Trial:
                 return f"in {name}, {fault}"
         return None
 
+    def result(self):
+        return self._results["out"].read()
+
     def _fault_in(self, name, copies):
         placed, expectation = self._results[name], self._expectations[name]
         tolerance = tolerance_of(expectation, placed.spec, settings.current())

@@ -11,7 +11,6 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Module
 from dnnkit.backends.cpu.gemm_tile import BroadcastTile, Lookahead, Stream, tile_count
 from dnnkit.backends.cpu.kernel import KernelBuilder
@@ -25,16 +24,17 @@ from dnnkit.dispatch.algorithm import Candidate
 from dnnkit.ops.conv.cpu import costs
 from dnnkit.ops.conv.cpu.binding import Weights, offers
 from dnnkit.ops.conv.cpu.blocking import Blocking, blockings
-from dnnkit.ops.conv.cpu.combinations import combine
-from dnnkit.ops.conv.cpu.destination import Destination, destination_scratch
+from dnnkit.ops.conv.cpu.destination import destination_scratch
 from dnnkit.ops.conv.cpu.layer import ARRAYS, Layer, output_sizes
 from dnnkit.ops.conv.cpu.lookahead import image_stream, lookahead, lookahead_arguments
 from dnnkit.ops.conv.cpu.mirrored import why_not_strided
 from dnnkit.ops.conv.cpu.weight_reader import WeightReader
 from dnnkit.ops.conv.cpu.winograd_choices import tiles_to_offer, why_not_tiles
+from dnnkit.ops.conv.cpu.winograd_outputs import transform_outputs
+from dnnkit.ops.conv.cpu.winograd_passes import in_passes
 from dnnkit.ops.conv.cpu.winograd_products import Products
 from dnnkit.ops.conv.cpu.winograd_scheme import Scheme, Tile
-from dnnkit.ops.conv.cpu.winograd_tiles import Run, Terms, Tiles
+from dnnkit.ops.conv.cpu.winograd_tiles import Terms, Tiles
 from dnnkit.ops.conv.problem import ConvProblem
 
 _MOST_GROWTH = 16  # of rounding errors. Beyond it, a lone pixel under a lone tap comes close to the promised error.
@@ -68,7 +68,7 @@ class Winograd(NamedTuple):
             first, end = (n * b.argument("tiles") // b.argument("batches") for n in (batch, batch + 1))
             slab = block // blocking.slab_blocks
             with b.when_changed("inputs", batch * blocking.slabs + slab):
-                self.products.clear_overhang(b, end - first)
+                self.products.clear_overhang(b, terms.start, end - first)
                 for run in self.tiles.runs(b, first, end):
                     for channels in b.piece_length(slab, layer.groups * layer.group_inputs, blocking.slab_inputs):
                         self.tiles.transform_inputs(b, run, slab * blocking.slab_inputs, channels, terms)
@@ -76,7 +76,7 @@ class Winograd(NamedTuple):
                 ahead = self._lookahead(b, first, end, block)
                 self.products.emit(b, block, end - first, len(blocking.lane_counts(outputs)), ahead)
                 for run in self.tiles.runs(b, first, end):
-                    self._transform_outputs(b, run, blocking.first_output(block), outputs)
+                    transform_outputs(b, self.products, b.scratch("products"), run, block, outputs)
         return b.module
 
     def _lookahead(self, b: KernelBuilder, first: Value, end: Value, block: Value) -> Lookahead:
@@ -94,30 +94,6 @@ class Winograd(NamedTuple):
             streams.append(image_stream(b, name, start, (end - first) * self.tile.pixels, block, blocking.blocks))
         turns = tile_count(end - first, blocking.rows) * products.turns
         return lookahead(b, Stream(weights, products.block_bytes), (streams[0], streams[1]), turns)
-
-    def _transform_outputs(self, b: KernelBuilder, run: Run, first_channel: Value, outputs: int) -> None:
-        """Down the columns in place, and then along the rows that lie in the image."""
-        layer, (rows, columns), (tile_stride, point_stride) = self.layer, self.tile, self.products.product_strides
-        type, size = floats.sum_type(b, layer.dtype), layer.dtype.accumulator.size
-        row_stride, (_, _, height, width) = columns.points * point_stride, run.box.size
-        destination = Destination.of(b, layer, run.box, first_channel, self.blocking.width)
-        with destination.open(b, outputs), b.loop(run.tiles) as tile:
-            start = b.scratch("products") + (run.first + tile) * tile_stride
-            if rows.outputs > 1:
-                with b.loop(columns.points) as x, b.loop(outputs * size, layer.target.vector_bytes) as offset:
-                    places = [start + (x * point_stride + offset) + y * row_stride for y in range(rows.points)]
-                    for value, place in zip(combine(b, rows.of_products(), [b.load(type, p) for p in places]), places):
-                        b.store(value, place)
-            with b.loop(height) as y:
-                # An output beyond the image lands on the tile's last one inside it, which is stored after it.
-                cells = [b.at_most(tile * columns.outputs + x, width - 1) for x in range(columns.outputs)]
-                pixels = [destination.place([0, 0, y * rows.spacing, cell * columns.spacing]) for cell in cells]
-                for channel, count in b.pieces(outputs, layer.lanes):
-                    row = start + (y * row_stride + channel * size)
-                    bias = layer.load_bias(b, first_channel + channel, count)
-                    points = [b.load(type, row + x * point_stride) for x in range(columns.points)]
-                    results = reversed(list(zip(combine(b, columns.of_products(), points), pixels)))
-                    destination.write(b, [destination.cell(value + bias, at, channel, count) for value, at in results])
 
     # Planning
 
@@ -152,6 +128,18 @@ class Winograd(NamedTuple):
         return batches
 
     def work(self, problem: ConvProblem, threads: int) -> Work:
+        return self._in_passes(problem, threads) or self._in_batches(problem, threads)
+
+    def _in_passes(self, problem: ConvProblem, threads: int) -> Work | None:
+        """They pay where the weights outweigh all that passes between cores. They must fit the batches' workspace."""
+        products, is_large = self.products, self.products.nbytes > 4 * self.layer.target.cache_bytes
+        if threads == 1 or not is_large or self.layer.groups > 1 or products.transforming != "ahead":
+            return None
+        work = in_passes(products, problem, threads)
+        room = threads * (self._in_batches(problem, 1).scratch_bytes - work.scratch_bytes)
+        return work if work.shared_bytes <= min(products.nbytes, room) else None
+
+    def _in_batches(self, problem: ConvProblem, threads: int) -> Work:
         layer, blocking = self.layer, self.blocking
         tiles, batches = self._tile_count(problem), self._batches(problem, threads)
         batch = max(ceil_div(tiles, batches), 1)

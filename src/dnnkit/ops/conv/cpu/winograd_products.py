@@ -4,9 +4,9 @@ Transformed inputs lie in scratch as [tile][term][tap in depth][channel], and pr
 Each stride is an odd number of cache lines, which spreads the rows of a register tile over the cache's sets.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from dnnkit.backends.cpu import floats
 from dnnkit.backends.cpu.builder import Variable
@@ -28,6 +28,14 @@ from dnnkit.ops.conv.cpu.packing import Packing
 from dnnkit.ops.conv.cpu.weight_reader import WeightReader
 from dnnkit.ops.conv.cpu.winograd_scheme import Scheme, Tile
 from dnnkit.ops.conv.cpu.winograd_weights import TransformedWeights
+
+
+class Batch(NamedTuple):
+    """Where some tiles' transformed inputs lie, and their products for one block."""
+
+    inputs: Value
+    products: Value
+    tiles: Value
 
 
 @dataclass(frozen=True)
@@ -83,7 +91,7 @@ class Products:
         return ceil_div(self.layer.group_inputs, self.segment)
 
     @cached_property
-    def _sums_whole_points(self) -> bool:
+    def sums_whole_points(self) -> bool:
         """Whether a register tile takes all the terms of a point, and all the taps in depth."""
         return self.tile.rows.phases * self.tile.columns.phases * self.depths * self.segment <= self._longest_sum
 
@@ -141,17 +149,17 @@ class Products:
             )
             return max(self.turns * turn * (1 + 6 / self.segment), streaming)  # with scaling and keeping its sums
         multiplying = self.turns * costs.block_step(blocking, tiles) * blocking.turn_inputs / blocking.tile.step_inputs
-        sums = self._segments * (self.tile.points if self._sums_whole_points else self.tile.terms * self.depths)
+        sums = self._segments * (self.tile.points if self.sums_whole_points else self.tile.terms * self.depths)
         multiplying += sums * blocking.blocks * tiles * blocking.vectors
         if self.transforming == "in cache":
             return multiplying + self.weights.cycles_in_cache
         return max(multiplying, streaming)
 
-    def clear_overhang(self, b: KernelBuilder, tiles: Value) -> None:
+    def clear_overhang(self, b: KernelBuilder, inputs: Value, tiles: Value) -> None:
         """Register tiles reach past a small batch. Leftovers there could be subnormal numbers, which are slow."""
         rows, stride, wide = self.blocking.rows, self.input_strides[0], self.layer.dtype.accumulator
         with b.loop(tile_count(tiles, rows) * (rows - (self.transforming != "on the fly")) - tiles) as extra:
-            fill_zeros(b, b.scratch("inputs") + (tiles + extra) * stride, wide, stride // wide.size)
+            fill_zeros(b, inputs + (tiles + extra) * stride, wide, stride // wide.size)
 
     def emit(self, b: KernelBuilder, block: Value, tiles: Value, vectors: int, ahead: Lookahead) -> None:
         w, size = b.array(ARRAYS.index("w")), self.layer.dtype.accumulator.size
@@ -167,32 +175,38 @@ class Products:
             else:
                 weights = b.scratch("weights")
                 self.weights.emit(b, w, block, part, weights)
-            self._from_transformed(b, inputs, weights, part, tiles, vectors, ahead)
+            batch = Batch(inputs, b.scratch("products"), tiles)
+            for point in b.nest([scheme.points for scheme in self.tile]):
+                self.at_point(b, batch, weights, part, point, vectors, lambda panel: ahead)
 
-    def _from_transformed(
-        self, b: KernelBuilder, inputs: Value, weights: Value, part: Value, tiles: Value, vectors: int, ahead: Lookahead
+    def at_point(
+        self,
+        b: KernelBuilder,
+        batch: Batch,
+        weights: Value,
+        part: Value,
+        point: Sequence[Value],
+        vectors: int,
+        lookahead_from: Callable[[Value], Lookahead],
     ) -> None:
-        blocking, tile, whole = self.blocking, self.blocking.tile, self._sums_whole_points
+        """One segment's share of the sums. `lookahead_from` is told of each panel of weights as it is begun."""
+        blocking, tile, whole = self.blocking, self.blocking.tile, self.sums_whole_points
         nothing = [b.constant(floats.sum_type(b, self.layer.dtype), -0.0)] * vectors
-        for y, x in b.nest([scheme.points for scheme in self.tile]):
-            counts = [*map(_phases_at, (b, b), self.tile, (y, x)), self.depths]
-            for outer in b.nest([] if whole else counts):
-                for first, rows in row_tiles(b, tiles, blocking.rows):
-                    starts, sums = self._rows(inputs, first, rows), [tile.start(b, nothing) for _ in range(rows)]
-                    for inner in b.nest(counts if whole else []):
-                        input_offset, weight_offset = self._offsets(b, (y, x), outer or inner)
-                        sources, panel = [start + input_offset for start in starts], weights + weight_offset
-                        with b.loop(self._length(b, part), blocking.turn_inputs) as input:
-                            offset = input * tile.operand.size
-                            blocking.turn(
-                                b, sums, [each + offset for each in sources], panel + input * blocking.input_bytes
-                            )
-                            ahead.fetch()
-                    only_one = whole and self._segments == 1
-                    totals = [tile.finish(b, row) for row in sums]
-                    self._keep(
-                        b, totals, first, y * self.tile.columns.points + x, None if only_one else sum(outer, part)
-                    )
+        counts = [*map(_phases_at, (b, b), self.tile, point), self.depths]
+        number = point[0] * self.tile.columns.points + point[1]
+        for outer in b.nest([] if whole else counts):
+            ahead = lookahead_from(weights + self._offsets(b, point, outer or [b.index(0)] * 3)[1])
+            for first, rows in row_tiles(b, batch.tiles, blocking.rows):
+                starts, sums = self._rows(batch.inputs, first, rows), [tile.start(b, nothing) for _ in range(rows)]
+                for inner in b.nest(counts if whole else []):
+                    input_offset, weight_offset = self._offsets(b, point, outer or inner)
+                    sources, panel = [start + input_offset for start in starts], weights + weight_offset
+                    with b.loop(self._length(b, part), blocking.turn_inputs) as input:
+                        moved = [each + input * tile.operand.size for each in sources]
+                        blocking.turn(b, sums, moved, panel + input * blocking.input_bytes)
+                        ahead.fetch()
+                earlier = None if whole and self._segments == 1 else sum(outer, part)
+                self._keep(b, batch.products, [tile.finish(b, row) for row in sums], first, number, earlier)
 
     def _offsets(self, b: KernelBuilder, point: Sequence[Value], within: Sequence[Value]) -> tuple[Value, Value]:
         """Of the inputs and of the weights, for a point's phase down, phase along and tap in depth."""
@@ -224,9 +238,8 @@ class Products:
                     self._step(b, sums, [source + offset for source in sources], transformed, y * len(powers))
                     ahead.fetch()
                 totals = [[total.get() * (scales[y] * scale) for total, scale in zip(row, scales)] for row in sums]
-                self._keep(
-                    b, totals, first, y * len(powers), depth + part if self.depths * self._segments > 1 else None
-                )
+                earlier = depth + part if self.depths * self._segments > 1 else None
+                self._keep(b, b.scratch("products"), totals, first, y * len(powers), earlier)
 
     def _step(
         self, b: KernelBuilder, sums: list[list[Variable]], sources: list[Value], row: Iterator[Value], first_point: int
@@ -245,11 +258,11 @@ class Products:
         return [start + row * self.input_strides[0] for row in range(rows)]
 
     def _keep(
-        self, b: KernelBuilder, totals: list[list[Value]], first: Value, point: Index, earlier: Value | None
+        self, b: KernelBuilder, to: Value, totals: list[list[Value]], first: Value, point: Index, earlier: Value | None
     ) -> None:
         """Each tile's vectors lie side by side, from that point on. `earlier` counts the sums already there."""
         (tile_stride, point_stride), size = self.product_strides, self.layer.target.vector_bytes
-        start = b.scratch("products") + (first * tile_stride + point * point_stride)
+        start = to + (first * tile_stride + point * point_stride)
         slots = [start + (row * tile_stride + v * size) for row in range(len(totals)) for v in range(len(totals[0]))]
         keep_sums(b, [total for row in totals for total in row], slots, None if earlier is None else earlier > 0)
 
