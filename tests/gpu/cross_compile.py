@@ -92,6 +92,12 @@ def check_program(program, card):
     program.compile(card)
     if card.backend == "cuda":
         check_parameters(program, card)
+        check_barriers(program.compile(card).asm["ptx"])
+
+
+def check_barriers(ptx):
+    """One that is never invalidated may share its memory, and spoil a sum when the card turns to another process."""
+    assert ptx.count("mbarrier.inval") >= ptx.count("mbarrier.init")
 
 
 if __name__ == "__main__":

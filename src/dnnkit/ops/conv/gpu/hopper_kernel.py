@@ -97,6 +97,10 @@ def hopper_conv(
         gl.warp_specialize(
             [(_multiply, (maps, tiling, epilogue, tally, ring, team, 0)), (_fetch, (maps, tiling, ring))], [1], [40]
         )
+    end_barriers(ring.full)
+    end_barriers(ring.empty)
+    end_barriers(team.turn)
+    end_barriers(team.addend_ready)
 
 
 @gluon.jit
@@ -110,6 +114,17 @@ def new_barriers(COUNT: gl.constexpr) -> gl.shared_memory_descriptor:
     for index in gl.static_range(COUNT):
         mbarrier.init(barriers.index(index), count=1)
     return barriers
+
+
+@gluon.jit
+def end_barriers(barriers: gl.shared_memory_descriptor) -> None:
+    """Until this, the card may write a barrier's state back to shared memory, as when it turns to another process.
+
+    Triton would otherwise lend that memory to a reduction, once the barrier had no further use.
+    """
+    COUNT: gl.constexpr = barriers.shape[0]
+    for index in gl.static_range(COUNT):
+        mbarrier.invalidate(barriers.index(index))
 
 
 @gluon.jit
