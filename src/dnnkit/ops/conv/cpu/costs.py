@@ -63,6 +63,12 @@ def exceeds_caches(problem: ConvProblem) -> bool:
     return problem.x.nbytes + problem.out.nbytes > _SHARED_CACHE_BYTES // 2
 
 
+def waiting_for_images(problem: ConvProblem) -> float:
+    """In a kernel that reads and writes them apart from its multiplying, when the shared cache cannot hold them."""
+    moved = problem.x.nbytes + problem.out.nbytes
+    return moved / 4 if moved > _SHARED_CACHE_BYTES else 0
+
+
 def wastes_much_on_padding(problem: ConvProblem) -> bool:
     """Whether a quarter of its products or more are with zeros, in a window small enough to cut the output by."""
     if problem.padding_mode != "zeros" or problem.taps > _MOST_ZONED_TAPS:

@@ -216,7 +216,7 @@ class Strassen(NamedTuple):
         adding = batch * self._input_stride / 12
         products = max(weights.blocks * PRODUCTS * (multiplying + keeping), costs.streaming(self.layer, weights.nbytes))
         footprint = costs.footprint(problem, self.layer, weights.nbytes)
-        return (products + adding) * _pairs(problem) / max(batch, 1) + footprint
+        return (products + adding) * _pairs(problem) / max(batch, 1) + footprint + costs.waiting_for_images(problem)
 
 
 def _pairs(problem: ConvProblem) -> int:
