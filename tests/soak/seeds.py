@@ -38,7 +38,7 @@ def run_drawn(d, functions, isas, announce=lambda text: None, variants=()):
         shuffles = d.size.random() < 0.8  # Real threads show what they do to each other, but may not do it again.
         with dk.config(**chosen), shuffled_tasks(seed) if shuffles else contextlib.nullcontext():
             offers = [o for o in call.offers() if not variants or set(variants) & set(o.candidate.variant.split())]
-            if not offers:
+            if variants and not offers:
                 return Outcome(seed, (), None)
             algorithm, candidate = offers[0] if d.chance(0.25) else _family_favourite(offers, seed // FAMILY)
             target = targets.current(dtype).name if d.device.kind == "cpu" else "gpu"

@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 import dnnkit as dk
+from dnnkit.backends.cpu import targets
+from dnnkit.backends.cpu.gemm_tile import operand_type
 from dnnkit.core import settings
 from dnnkit.core.arrays import Packed, addresses, to_numpy
 from dnnkit.core.dtypes import ARRAY_DTYPES
@@ -90,10 +92,14 @@ class Trial:
         size_of_terms = 0 if self.call.function is dk.softmax else 1  # whose results are small, and never cancel
         fault = fault_in(placed.read(), expectation, tolerance, size_of_terms, copies)
         # A small network's gradients hang on a few sums. Those may cancel, where the roundings of their factors do not.
-        may_cancel = fault and self.call.function is dk.rnn_backward
+        may_cancel = fault and self.call.function is dk.rnn_backward and _may_round_factors(self.call.problem.out)
         if may_cancel and (usual := self._usual_norms[name]) > 1.5 * np.linalg.norm(expectation.values):
             return fault_in(placed.read(), replace(expectation, least_norm=usual), tolerance, size_of_terms, copies)
         return fault
+
+
+def _may_round_factors(spec):
+    return spec.device.kind == "gpu" or operand_type(targets.current(spec.dtype), spec.dtype).size == 2
 
 
 def _argument(placed):
