@@ -1,14 +1,12 @@
 """The depthwise tile on copies of planar images."""
 
-import functools
-
 import numpy as np
 import pytest
 
 import dnnkit as dk
-from tests.conv_cases import DEPTHWISE, check, on_cpu
+from tests.conv_cases import DEPTHWISE, check
 from tests.conv_gradient_cases import check_data
-from tests.cpu.variants import check_variants, each_isa, ending_in, results_of_variants
+from tests.cpu.variants import check_beside_a_guard_page, check_variants, each_isa, ending_in, results_of_variants
 
 PLANAR = DEPTHWISE.but(x=(2, 19, 9, 22), w=(19, 1, 3, 3), layout="contiguous")
 CASES = {
@@ -23,8 +21,7 @@ staged_only = ending_in("staged")
 @pytest.mark.parametrize("at_end", [True, False])
 @pytest.mark.parametrize("name", CASES)
 def test_named_cases(name, at_end):
-    with dk.config(threads=3):
-        assert check_variants(CASES[name], staged_only, check, place=functools.partial(on_cpu, at_end=at_end))
+    check_beside_a_guard_page(CASES[name], staged_only, check, at_end)
 
 
 @each_isa

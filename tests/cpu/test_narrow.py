@@ -1,14 +1,12 @@
 """The kernel for a window of one cell over a few interleaved channels."""
 
-import functools
-
 import numpy as np
 import pytest
 
 import dnnkit as dk
-from tests.conv_cases import BASE, check, on_cpu
+from tests.conv_cases import BASE, check
 from tests.conv_gradient_cases import check_data
-from tests.cpu.variants import check_variants, each_isa, ending_in
+from tests.cpu.variants import check_beside_a_guard_page, check_variants, each_isa, ending_in
 
 COLOURS = BASE.but(x=(2, 3, 5, 7), w=(3, 3, 1, 1), padding=0)
 CASES = {
@@ -24,8 +22,7 @@ narrow_only = ending_in("narrow")
 @pytest.mark.parametrize("at_end", [True, False])
 @pytest.mark.parametrize("name", CASES)
 def test_named_cases(name, at_end):
-    with dk.config(threads=3):
-        assert check_variants(CASES[name], narrow_only, check, place=functools.partial(on_cpu, at_end=at_end))
+    check_beside_a_guard_page(CASES[name], narrow_only, check, at_end)
 
 
 @each_isa

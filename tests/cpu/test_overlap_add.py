@@ -1,14 +1,12 @@
 """The data gradient as a product that gives whole windows, which are then added up."""
 
-import functools
-
 import numpy as np
 import pytest
 
 import dnnkit as dk
-from tests.conv_cases import BASE, on_cpu
+from tests.conv_cases import BASE
 from tests.conv_gradient_cases import check_data, check_transposed
-from tests.cpu.variants import check_variants, ending_in
+from tests.cpu.variants import check_beside_a_guard_page, check_variants, ending_in
 
 STEM = BASE.but(x=(2, 3, 22, 19), w=(19, 3, 7, 7), stride=2, padding=3, layout="contiguous")
 DECODER = STEM.but(x=(3, 1, 1300), w=(19, 1, 50), stride=16, padding=[(-3, 20)])
@@ -25,8 +23,7 @@ overlap_add = ending_in("overlap-add")
 @pytest.mark.parametrize("at_end", [True, False])
 @pytest.mark.parametrize("name", CASES)
 def test_named_cases(name, at_end):
-    with dk.config(threads=3):
-        assert check_variants(CASES[name], overlap_add, check_data, place=functools.partial(on_cpu, at_end=at_end))
+    check_beside_a_guard_page(CASES[name], overlap_add, check_data, at_end)
 
 
 def test_a_transposed_layer_with_its_epilogue_an_image_at_a_time():

@@ -1,14 +1,12 @@
 """The kernel for a window of one cell over planar images."""
 
-import functools
-
 import numpy as np
 import pytest
 
 import dnnkit as dk
-from tests.conv_cases import BASE, check, on_cpu
+from tests.conv_cases import BASE, check
 from tests.conv_gradient_cases import check_data
-from tests.cpu.variants import check_variants, ending_in
+from tests.cpu.variants import check_beside_a_guard_page, check_variants, ending_in
 
 PLANAR = BASE.but(x=(2, 19, 5, 7), w=(23, 19, 1, 1), padding=0, layout="contiguous")
 CASES = {
@@ -27,8 +25,7 @@ planar_only = ending_in("planar")
 @pytest.mark.parametrize("at_end", [True, False])
 @pytest.mark.parametrize("name", CASES)
 def test_named_cases(name, at_end):
-    with dk.config(threads=3):
-        assert check_variants(CASES[name], planar_only, check, place=functools.partial(on_cpu, at_end=at_end))
+    check_beside_a_guard_page(CASES[name], planar_only, check, at_end)
 
 
 def test_the_data_gradient():

@@ -1,14 +1,12 @@
 """The kernels whose lanes run along the rows of a few planes."""
 
-import functools
-
 import numpy as np
 import pytest
 
 import dnnkit as dk
-from tests.conv_cases import BASE, check, on_cpu
+from tests.conv_cases import BASE, check
 from tests.conv_gradient_cases import check_data, check_weights
-from tests.cpu.variants import check_variants, ending_in, results_of_variants
+from tests.cpu.variants import check_beside_a_guard_page, check_variants, ending_in, results_of_variants
 
 FILTERS = BASE.but(x=(2, 3, 9, 21), w=(5, 3, 3, 3), layout="contiguous")
 CASES = {
@@ -25,8 +23,7 @@ rows_only = ending_in("rows")
 @pytest.mark.parametrize("direction", [check, check_weights], ids=["forward", "weights"])
 @pytest.mark.parametrize("name", CASES)
 def test_named_cases(name, direction, at_end):
-    with dk.config(threads=3):
-        assert check_variants(CASES[name], rows_only, direction, place=functools.partial(on_cpu, at_end=at_end))
+    check_beside_a_guard_page(CASES[name], rows_only, direction, at_end)
 
 
 def test_the_data_gradient():

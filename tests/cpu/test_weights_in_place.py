@@ -1,13 +1,10 @@
 """The weights' gradient of a 1x1 layer of few outputs."""
 
-import functools
-
 import pytest
 
-import dnnkit as dk
-from tests.conv_cases import BASE, on_cpu
+from tests.conv_cases import BASE
 from tests.conv_gradient_cases import check_weights
-from tests.cpu.variants import check_variants, ending_in
+from tests.cpu.variants import check_beside_a_guard_page, ending_in
 
 HEAD = BASE.but(x=(2, 144, 9, 21), w=(3, 144, 1, 1), padding=0)
 CASES = {
@@ -20,6 +17,4 @@ CASES = {
 @pytest.mark.parametrize("at_end", [True, False])
 @pytest.mark.parametrize("name", CASES)
 def test_named_cases(name, at_end):
-    place = functools.partial(on_cpu, at_end=at_end)
-    with dk.config(threads=3):
-        assert check_variants(CASES[name], ending_in("in place"), check_weights, place=place)
+    check_beside_a_guard_page(CASES[name], ending_in("in place"), check_weights, at_end)

@@ -1,6 +1,5 @@
 """The kernels that skip the taps which lie in the padding."""
 
-import functools
 import itertools
 
 import numpy as np
@@ -8,9 +7,9 @@ import pytest
 
 import dnnkit as dk
 from dnnkit.core.geometry import Axis
-from tests.conv_cases import BASE, check, on_cpu
+from tests.conv_cases import BASE, check
 from tests.conv_gradient_cases import check_data, check_weights
-from tests.cpu.variants import check_variants, ending_in, results_of_variants
+from tests.cpu.variants import check_beside_a_guard_page, check_variants, ending_in, results_of_variants
 
 DILATED = BASE.but(x=(2, 19, 17, 14), w=(23, 19, 3, 3), dilation=(6, 9), padding=(6, 9))
 CASES = {
@@ -37,8 +36,7 @@ def test_the_outputs_whose_tap_is_inside():
 @pytest.mark.parametrize("at_end", [True, False])
 @pytest.mark.parametrize("name", CASES)
 def test_named_cases(name, at_end):
-    with dk.config(threads=3):
-        assert check_variants(CASES[name], zoned_only, check, place=functools.partial(on_cpu, at_end=at_end))
+    check_beside_a_guard_page(CASES[name], zoned_only, check, at_end)
 
 
 def test_the_data_gradient():

@@ -12,7 +12,7 @@ from dnnkit.core import settings
 from dnnkit.core.arrays import addresses
 from dnnkit.core.dtypes import UINT8
 from dnnkit.dispatch.plan import bind
-from tests.conv_cases import check
+from tests.conv_cases import check, on_cpu
 from tests.effort import THOROUGH
 
 ISAS = [target.name for target in targets.available() if not target.byte_dot]
@@ -86,6 +86,12 @@ def check_variants(case, pick=list, check=check, **options):
             error.add_note(f"in the variant {name}")
             raise
     return names
+
+
+def check_beside_a_guard_page(case, pick, check, at_end):
+    """On three threads. At least one variant must be picked."""
+    with dk.config(threads=3):
+        assert check_variants(case, pick, check, place=functools.partial(on_cpu, at_end=at_end))
 
 
 def results_of_variants(x, *args, function=dk.conv, pick=list, **options):

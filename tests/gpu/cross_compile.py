@@ -89,10 +89,10 @@ def check_parameters(program, card):
 
 def check_program(program, card):
     check_tuples(tuple(argument for argument in program.ordered if isinstance(argument, tuple)))
-    program.compile(card)
+    compiled = program.compile(card)
     if card.backend == "cuda":
         check_parameters(program, card)
-        check_barriers(program.compile(card).asm["ptx"])
+        check_barriers(compiled.asm["ptx"])
 
 
 def check_barriers(ptx):

@@ -34,7 +34,7 @@ from dnnkit.ops.conv.cpu.winograd_outputs import transform_outputs
 from dnnkit.ops.conv.cpu.winograd_passes import in_passes
 from dnnkit.ops.conv.cpu.winograd_products import Products
 from dnnkit.ops.conv.cpu.winograd_scheme import Scheme, Tile
-from dnnkit.ops.conv.cpu.winograd_tiles import Terms, Tiles
+from dnnkit.ops.conv.cpu.winograd_tiles import Terms, Tiles, tiles_of
 from dnnkit.ops.conv.problem import ConvProblem
 
 _MOST_GROWTH = 16  # of rounding errors. Beyond it, a lone pixel under a lone tap comes close to the promised error.
@@ -65,7 +65,7 @@ class Winograd(NamedTuple):
         terms = Terms(b.scratch("inputs"), *self.products.input_strides, self.products.plane_bytes)
         with b.tasks() as task:
             batch, block = task // blocking.blocks, task % blocking.blocks
-            first, end = (n * b.argument("tiles") // b.argument("batches") for n in (batch, batch + 1))
+            first, end = tiles_of(b, batch)
             slab = block // blocking.slab_blocks
             with b.when_changed("inputs", batch * blocking.slabs + slab):
                 self.products.clear_overhang(b, terms.start, end - first)

@@ -19,7 +19,7 @@ from dnnkit.ops.conv.cpu.destination import destination_scratch
 from dnnkit.ops.conv.cpu.layer import ARRAYS, output_sizes
 from dnnkit.ops.conv.cpu.winograd_outputs import transform_outputs
 from dnnkit.ops.conv.cpu.winograd_products import Batch, Products
-from dnnkit.ops.conv.cpu.winograd_tiles import Terms, Tiles
+from dnnkit.ops.conv.cpu.winograd_tiles import Terms, Tiles, tiles_of
 from dnnkit.ops.conv.problem import ConvProblem
 
 _SLAB_CHANNELS = 64  # of the inputs, in one task of the first pass
@@ -30,9 +30,8 @@ def in_passes(products: Products, problem: ConvProblem, threads: int) -> Work:
     layer, blocking, tiles = products.layer, products.blocking, Tiles(products.layer, products.tile)
     count, slabs = products.tile.tiles_in(output_sizes(problem)), _slabs(products)
     batches = min(ceil_div(2 * threads, min(slabs, blocking.blocks)), count)
-    reach = round_up(count, blocking.rows)
-    input_bytes = round_up(products.scratch(count)["inputs"], CACHE_LINE)
-    block_bytes = reach * products.product_strides[0]
+    held = products.scratch(count)
+    input_bytes, block_bytes = round_up(held["inputs"], CACHE_LINE), held["products"]
     run = tiles.longest_run(problem, ceil_div(count, batches))
     scratch = destination_scratch(layer, math.prod(run), blocking.width) | tiles.scratch(run, _SLAB_CHANNELS)
     arguments = {"tiles": count, "batches": batches, "products": input_bytes, "products.block": block_bytes}
@@ -53,7 +52,7 @@ class _Inputs(NamedTuple):
         with b.tasks() as task:
             with b.when(task.equals(0)):
                 products.clear_overhang(b, b.shared(), b.argument("tiles"))
-            (first, end), slab = _tiles_of(b, task // slabs), task % slabs
+            (first, end), slab = tiles_of(b, task // slabs), task % slabs
             start = first * products.input_strides[0] + slab * (_SLAB_CHANNELS * layer.dtype.accumulator.size)
             terms = Terms(b.shared() + start, *products.input_strides, products.plane_bytes)
             for run in tiles.runs(b, first, end):
@@ -98,7 +97,7 @@ class _Outputs(NamedTuple):
         products, blocking = self.products, self.products.blocking
         b = KernelBuilder(Module(products.layer.target))
         with b.tasks() as task:
-            (first, end), block = _tiles_of(b, task // blocking.blocks), task % blocking.blocks
+            (first, end), block = tiles_of(b, task // blocking.blocks), task % blocking.blocks
             sums = _sums_of(b, block) + first * products.product_strides[0]
             for outputs in blocking.outputs(b, block):
                 for run in Tiles(products.layer, products.tile).runs(b, first, end):
@@ -108,11 +107,6 @@ class _Outputs(NamedTuple):
 
 def _slabs(products: Products) -> int:
     return ceil_div(products.layer.group_inputs, _SLAB_CHANNELS)
-
-
-def _tiles_of(b: KernelBuilder, batch: Value) -> list[Value]:
-    """The first, and the end."""
-    return [each * b.argument("tiles") // b.argument("batches") for each in (batch, batch + 1)]
 
 
 def _sums_of(b: KernelBuilder, block: Value) -> Value:

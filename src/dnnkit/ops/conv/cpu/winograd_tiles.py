@@ -162,6 +162,11 @@ class Tiles(NamedTuple):
                     b.store(b.resize(value, min(type.lanes, to.depth_stride // wide)), place + term * to.term_stride)
 
 
+def tiles_of(b: KernelBuilder, batch: Value) -> list[Value]:
+    """A batch's first tile, and its end."""
+    return [each * b.argument("tiles") // b.argument("batches") for each in (batch, batch + 1)]
+
+
 def _tiles_in(b: KernelBuilder, scheme: Scheme, outputs: Value) -> Value:
     period = scheme.outputs * scheme.spacing
     return outputs // period * scheme.spacing + b.at_most(outputs % period, scheme.spacing)
