@@ -28,7 +28,9 @@ def jax_on(platform):
     """With 64-bit types, or else JAX would narrow them. The test is skipped without JAX or such a device."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = pytest.importorskip("jax")
-    if platform not in ("cpu", jax.default_backend()):
+    if platform == "cpu":  # Otherwise JAX starts on any card too; tests/gpu/jax_cases.py says why it must not.
+        jax.config.update("jax_platforms", "cpu")
+    elif platform != jax.default_backend():
         pytest.skip(f"JAX has no {platform}")
     jax.config.update("jax_enable_x64", True)
     try:

@@ -33,3 +33,9 @@ def _gpu(monkeypatch):
     yield
     for primitive in PRIMITIVES.values():
         primitive.forget_plans()
+
+
+@pytest.fixture(params=["default", "side"])
+def torch_stream(request):
+    with torch.cuda.stream(torch.cuda.Stream() if request.param == "side" else None):
+        yield

@@ -83,7 +83,7 @@ def test_a_program_compiles_once_ahead_and_reports_its_error_when_needed(monkeyp
 @pytest.mark.parametrize(
     ("reason", "hint"),
     [
-        ("CUDA error 901: operation failed due to a previous error during capture", "once before the capture"),
+        ("CUDA error 901: operation failed due to a previous error during capture", "once before.*thread_local"),
         ("CUDA error 700: an illegal memory access was encountered", "DNNKIT_DEBUG=1"),
     ],
 )

@@ -9,6 +9,7 @@ import torch
 
 from dnnkit.backends.gpu import grid, modules
 from dnnkit.backends.gpu.arguments import Pointer, Scalar, map_leaves
+from dnnkit.backends.gpu.capture import is_capturing
 from dnnkit.backends.gpu.card import Card
 from dnnkit.backends.gpu.cuda import CudaLauncher
 from dnnkit.backends.gpu.program import Program
@@ -95,7 +96,10 @@ def fault(error: RuntimeError, call: str) -> DeviceError:
     """A device reports a fault to whatever is launched next."""
     reason = str(error).splitlines()[0]
     if "previous error during capture" in reason:
-        hint = "Make the call once before the capture; CUDA_LOG_FILE=stderr shows what the driver refused"
+        hint = (
+            "Make the call once before the capture. If other threads use CUDA, as JAX's do, capture with"
+            ' capture_error_mode="thread_local". CUDA_LOG_FILE=stderr shows what the driver refused'
+        )
     else:
         hint = "An earlier call may be at fault; DNNKIT_DEBUG=1 finds which"
     return DeviceError(f"{reason}, on launching `{call}`. {hint}")
@@ -123,8 +127,7 @@ class TritonLauncher:
 
 def _wait(index: int, where: str) -> None:
     try:
-        with torch.cuda.device(index):
-            if not torch.cuda.is_current_stream_capturing():  # Waiting would break the capture, and nothing runs yet.
-                torch.cuda.current_stream().synchronize()
+        if not is_capturing(index):  # Waiting would break the capture, and nothing runs yet.
+            torch.cuda.current_stream(index).synchronize()
     except RuntimeError as error:
         raise DeviceError(f"{str(error).splitlines()[0]}, {where}") from error
