@@ -1,6 +1,9 @@
 """The kernels compile for each vendor's card, and fit its shared memory."""
 
 import threading
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -78,6 +81,26 @@ def test_a_program_compiles_once_ahead_and_reports_its_error_when_needed(monkeyp
     assert len(threads) == 2 and threading.current_thread() not in threads
     with pytest.raises(ZeroDivisionError):
         bad.compile(card)
+
+
+def test_kernels_that_compile_side_by_side_leave_the_warning_filters_alone(monkeypatch):
+    class Source:
+        """As Triton 3.6's. The first to begin ends first, so each would restore the filters of the one before."""
+
+        def __init__(self, *arguments):
+            pass
+
+        def make_ir(self, warps):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", f"kernel {warps}")
+                time.sleep(0.02 * warps)
+
+    monkeypatch.setattr(program, "ASTSource", Source)
+    monkeypatch.setattr(program.cached_code, "compiled", lambda s, target, options: s.make_ir(options["num_warps"]))
+    kernel, before = SimpleNamespace(is_gluon=lambda: False, arg_names=()), list(warnings.filters)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda warps: program._compile(CARDS["sm_90"], kernel, (), warps, 1, True, None), (1, 2, 4)))
+    assert warnings.filters == before
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from triton.compiler import ASTSource
 from dnnkit.backends.gpu import cached_code
 from dnnkit.backends.gpu.arguments import Runtime, leaves, map_leaves
 from dnnkit.backends.gpu.card import Card
-from dnnkit.core import cores
+from dnnkit.core import cores, forking
 from dnnkit.core.errors import Unsupported
 
 MOST_COMPILED = 512  # kernels kept in memory
@@ -20,6 +20,7 @@ MOST_COMPILERS = 8  # threads; a quarter of a compilation holds the GIL, so more
 _REGISTERS = 1 << 16  # of a multiprocessor
 
 _compilers = threading.Semaphore(min(cores.available(), MOST_COMPILERS))
+_tracing = forking.new_lock()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +97,21 @@ def _without_value(argument: Any) -> Any:
     return _Parameter(argument.type, argument.multiple) if isinstance(argument, Runtime) else argument
 
 
+@functools.cache
+def _tracing_in_turn(source: Any) -> Any:
+    """Tracing holds the GIL, so one kernel at a time loses nothing, and lets each start its passes sooner.
+
+    Triton 3.6 also saves and restores Python's warning filters as it traces, which two threads would leave changed.
+    """
+
+    class InTurn(source):
+        def make_ir(self, *arguments: Any) -> Any:
+            with _tracing:
+                return super().make_ir(*arguments)
+
+    return InTurn
+
+
 def _compile(
     card: Card, kernel: Any, arguments: tuple[Any, ...], warps: int, stages: int, fuses: bool, resident: int | None
 ) -> Any:
@@ -112,11 +128,12 @@ def _compile(
         from triton.experimental.gluon._runtime import GluonASTSource
 
         source = GluonASTSource
-    options = {"num_warps": warps, "num_stages": stages, "enable_fp_fusion": fuses}
+    # Triton builds a check for every integer sum and product, only to delete it outside its debug mode.
+    options = {"num_warps": warps, "num_stages": stages, "enable_fp_fusion": fuses, "sanitize_overflow": False}
     if resident and card.backend == "cuda":
         options["maxnreg"] = min(_REGISTERS // (resident * warps * card.warp_size) // 8 * 8, 255)
     return cached_code.compiled(
-        source(kernel, dict(zip(kernel.arg_names, types)), constants, hints),
+        _tracing_in_turn(source)(kernel, dict(zip(kernel.arg_names, types)), constants, hints),
         target=GPUTarget(card.backend, card.architecture, card.warp_size),
         options=options,
     )
