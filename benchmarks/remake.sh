@@ -5,11 +5,12 @@ set -u
 mkdir -p "$1" && out=$(cd "$1" && pwd) && shift && cd "$(dirname "$0")/.." || exit 2
 failed=0
 
+fail() { echo "FAILED: $1" >&2; failed=1; }
 run() {
     name=$out/$(echo "${*//$out\//}" | tr -cs 'A-Za-z0-9.\n' - | cut -c1-200)
     echo "$*"
     [[ $1 = dnnkit && $2 != tune ]] && set -- "$@" --html "$name.html"
-    "$@" >"$name.txt" || failed=1
+    "$@" >"$name.txt" || fail "$*"
 }
 one() { run dnnkit profile "$@" --threads 1; }
 both() { one "$@"; run dnnkit profile "$@" --threads 2; }
@@ -22,7 +23,7 @@ convolution() {
     one resnet50 --dtype bfloat16 --against all
     for suite in mobilenet_v2 convnext; do one $suite --match depthwise --layout contiguous --against all; done
     dnnkit profile resnet50 --against all --threads 1 --json >"$out/resnet50.jsonl" &&
-        python benchmarks/plot.py "$out/resnet50.jsonl" >"$out/resnet50.svg" || failed=1
+        python benchmarks/plot.py "$out/resnet50.jsonl" >"$out/resnet50.svg" || fail "the plot"
     for batch in 1 32; do
         for threads in 1 "$(nproc)"; do
             run dnnkit profile resnet50 --batch-size $batch --against torch,onnxruntime --threads "$threads"
