@@ -17,7 +17,7 @@ from dnnkit.backends.cpu.launch import Work
 from dnnkit.backends.cpu.memory import odd_lines
 from dnnkit.backends.cpu.values import I64, Index, Value
 from dnnkit.core.forking import cached_property, import_module
-from dnnkit.core.integers import ceil_div
+from dnnkit.core.integers import ceil_div, even_share
 from dnnkit.ops.conv.cpu import costs
 from dnnkit.ops.conv.cpu.boxes import Box, Grid, unravel
 from dnnkit.ops.conv.cpu.layer import Layer, output_sizes
@@ -29,6 +29,7 @@ from dnnkit.ops.conv.cpu.weights.splits import Stretch, splits_of, stretches, wi
 from dnnkit.ops.conv.problem import ConvProblem
 
 _MOST_PIXELS = 128  # in a box, so that the lines of a register tile stay in the first-level cache
+_NARROW_COLUMNS = 16  # of a box that gives up whole rows to be taller
 _SUMS_BYTES = 512 << 10  # Each part copies its own pixels, which costs more than sums that overflow a small cache.
 
 
@@ -205,7 +206,15 @@ def grid_of(kernel: Tiled, outputs: tuple[int, ...]) -> Grid:
         most = _MOST_PIXELS // 2 if kernel.flat else _MOST_PIXELS  # whose vectors straddle two lines
         return pixels <= most and held <= (max(cache // 3, _SUMS_BYTES // 2) if pixels > 48 else 4 * cache)
 
-    return Grid.cut(outputs, fits)
+    def cells_a_pixel(grid: Grid) -> float:
+        return staging.cells(grid.box) / grid.pixels
+
+    wide = Grid.cut(outputs, fits)
+    if not kernel.layer.x.interleaved or outputs[3] <= _NARROW_COLUMNS:  # A plane is read fastest in whole rows.
+        return wide
+    # A box of a row or two copies as many again for its windows. A taller one has shorter runs, so must save a fifth.
+    tall = Grid(outputs, Grid.cut((*outputs[:3], even_share(outputs[3], _NARROW_COLUMNS)), fits).box)
+    return tall if cells_a_pixel(tall) < 0.8 * cells_a_pixel(wide) else wide
 
 
 def _sums_bytes(layer: Layer) -> int:

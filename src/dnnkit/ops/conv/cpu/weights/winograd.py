@@ -17,6 +17,7 @@ from dnnkit.backends.cpu.values import Value
 from dnnkit.core.integers import ceil_div, round_up
 from dnnkit.core.settings import Settings
 from dnnkit.dispatch.algorithm import Candidate
+from dnnkit.ops.conv.cpu import costs
 from dnnkit.ops.conv.cpu.combinations import combine
 from dnnkit.ops.conv.cpu.layer import Layer, output_sizes
 from dnnkit.ops.conv.cpu.weights.binding import offers, summed
@@ -172,7 +173,10 @@ class Winograd(NamedTuple):
         transforming = self.x_tiles.cycles(part.groups * part.inputs) / tile.terms
         transforming += self.dy_tiles.cycles(part.groups * part.outputs) * tile.points / tile.terms**2
         keeping = products.nbytes / 64 * (2 * self._batches(problem) + 3 * splits)
-        return part.parts * tile.terms * (tiles * (products.cycles + 1.2 * transforming) + keeping)
+        working = part.parts * tile.terms * (tiles * (products.cycles + 1.2 * transforming) + keeping)
+        # Whole pixels stream from memory, and for planes `direct` waits as long.
+        slices_pixels = self.layer.x.interleaved and part.parts > 1
+        return working + slices_pixels * costs.waiting_for_images(problem)
 
 
 def why_not(problem: WeightGradientProblem, settings: Settings) -> str | None:
