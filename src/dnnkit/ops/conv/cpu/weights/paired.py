@@ -70,7 +70,8 @@ class Paired(tiled.Tiled):
         return 2.5 * super()._copy_cycles(grid)
 
     def cycles(self, problem: ConvProblem, splits: int) -> float:
-        return super().cycles(problem, splits) * ceil_div(problem.batch, 2) / problem.batch
+        slowness = 4 if self.layer.target.amx else 1  # Its dot product takes as long as four multiply-adds.
+        return slowness * super().cycles(problem, splits) * ceil_div(problem.batch, 2) / problem.batch
 
 
 def _first_half(problem: ConvProblem) -> ConvProblem:
