@@ -70,7 +70,7 @@ class Paired(tiled.Tiled):
         return 2.5 * super()._copy_cycles(grid)
 
     def cycles(self, problem: ConvProblem, splits: int) -> float:
-        slowness = 4 if self.layer.target.amx else 1  # Its dot product takes as long as four multiply-adds.
+        slowness = 4 if self.layer.target.amx else 1  # There pairing about doubles the time, not halves it.
         return slowness * super().cycles(problem, splits) * ceil_div(problem.batch, 2) / problem.batch
 
 
